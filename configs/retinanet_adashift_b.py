@@ -1,0 +1,22 @@
+# RetinaNet-R50 on COCO, 1x schedule, from public ReLU weights.
+_base_ = [
+    "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py",
+    "_base_/adashift_resnet50.py",
+    "_base_/runtime.py",
+]
+
+# ReLU weights adapt to AdaShift only where they can learn. So the frozen stem and stage 1
+# keep ReLU, and BatchNorm learns in the other stages.
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        **_base_.adashift_resnet50,
+        frozen_stages=1,
+        stock_stages=1,
+        norm_cfg=dict(type="SyncBN", requires_grad=True),
+        norm_eval=False,
+        init_cfg=_base_.relu_imagenet_weights,
+    )
+)
+
+auto_scale_lr = dict(enable=True, base_batch_size=16)

@@ -1,0 +1,5 @@
+"""Activation layers. They need torch alone."""
+
+from .adashift import AdaShiftB
+
+__all__ = ["AdaShiftB"]

@@ -1,0 +1,1 @@
+"""Reading checkpoints, and checking them against a model."""

@@ -1,0 +1,43 @@
+"""The `mmadashift` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+from ..errors import InputError
+
+COMMANDS = {
+    "train": "train a detector, segmentor or classifier",
+    "test": "evaluate a checkpoint",
+    "predict": "write drawn results and JSON for images",
+    "sample-data": "generate the demo's detection data",
+    "doctor": "check this environment and say how to mend it",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="mmadashift", description="AdaShift for OpenMMLab.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {
+        name: subparsers.add_parser(name, help=summary, description=summary)
+        for name, summary in COMMANDS.items()
+    }
+    name = parser.parse_args(argv[:1]).command if not argv or argv[0] not in COMMANDS else argv[0]
+    try:
+        # Only the chosen command is imported, so that doctor needs no working library.
+        command = import_module(f".{name.replace('-', '_')}", __name__)
+        command.add_arguments(parsers[name])
+        command.run(parser.parse_args(argv))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except ImportError as error:
+        print(
+            f"error: {error}\nRun `mmadashift doctor` to check this environment.", file=sys.stderr
+        )
+        return 1
+    return 0

@@ -1,0 +1,54 @@
+"""Finding and reading the config that a command names."""
+
+import argparse
+from pathlib import Path
+
+from mmengine.config import Config, DictAction
+from mmengine.registry import init_default_scope
+
+from ..engine.tasks import task_of
+from ..errors import InputError
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action=DictAction,
+        metavar="KEY=VALUE",
+        help='override config values, as in train_cfg.max_epochs=1 or key="[(a,b),(c,d)]"',
+    )
+
+
+def shipped_configs() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    in_wheel = package / ".mim" / "configs"
+    root = in_wheel if in_wheel.is_dir() else package.parent / "configs"
+    return {p.stem: p for p in sorted(root.rglob("*.py")) if p.parent.name != "_base_"}
+
+
+def find_config(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    shipped = shipped_configs()
+    # A wrong path must not select a shipped config that merely has the same file name.
+    for config in shipped.values():
+        if name == config.stem or (path.parts and config.parts[-len(path.parts) :] == path.parts):
+            return config
+    raise InputError(f"There is no config {name}. The shipped ones are {', '.join(shipped)}.")
+
+
+def load_config(args: argparse.Namespace) -> Config:
+    """Read the config, apply --cfg-options, and make its task the default scope."""
+    path = find_config(args.config)
+    try:
+        cfg = Config.fromfile(path)
+        cfg.merge_from_dict(args.cfg_options or {})
+    except ImportError:
+        raise
+    except Exception as error:  # A config is Python, and can raise anything.
+        raise InputError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
+    init_default_scope(task_of(cfg).scope)
+    return cfg

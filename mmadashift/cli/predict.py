@@ -1,0 +1,76 @@
+"""`mmadashift predict`."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+from mmengine.device import get_device
+
+from ..engine.pictures import DEFAULT_SCORE_THR, OutputNames, Painter, read_rgb, save_picture
+from ..engine.predictor import Predictor
+from ..engine.tasks import task_of
+from ..errors import InputError
+from .configs import add_config_arguments, load_config
+
+_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
+    parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
+    parser.add_argument("--out-dir", type=Path, default="predictions", help="default: %(default)s")
+    parser.add_argument("--device", default=get_device(), help="default: %(default)s")
+    parser.add_argument(
+        "--score-thr",
+        type=float,
+        default=DEFAULT_SCORE_THR,
+        help="draw the boxes that score above this (default: %(default)s); the JSON has all",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    images = [image for path in args.images for image in _list_images(path)]
+    if any(image.parent.resolve() == args.out_dir.resolve() for image in images):
+        raise InputError(
+            f"{args.out_dir} holds the input images, and results could overwrite files there. "
+            "Choose another --out-dir."
+        )
+    device = _usable_device(args.device)
+    cfg = load_config(args)
+    task = task_of(cfg)
+    predictor = Predictor(cfg, args.checkpoint, device)
+    painter = Painter(task, predictor.dataset_meta, args.score_thr)
+    names = OutputNames(args.out_dir)
+    for path in images:
+        image = read_rgb(path)
+        sample = predictor(path)
+        stem = names.stem_for(path)
+        result = dict(image=str(path), height=image.shape[0], width=image.shape[1])
+        result |= task.export(sample, predictor.dataset_meta["classes"], stem)
+        Path(f"{stem}.json").write_text(json.dumps(result, indent=2), encoding="utf-8")
+        save_picture(painter.paint(image, sample), stem)
+        print(f"{path} -> {stem}.json")
+
+
+def _list_images(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"There is no image or folder at {path}")
+    images = [
+        file
+        for file in sorted(path.iterdir())
+        if file.suffix.lower() in _IMAGE_SUFFIXES and not file.name.startswith(".")
+    ]
+    if not images:
+        raise InputError(f"The folder {path} holds no images. Subfolders are not searched.")
+    return images
+
+
+def _usable_device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use --device {name}: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,45 @@
+"""What `train` and `test` share."""
+
+import argparse
+import os
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+
+from ..datasets.locations import set_data_root
+from ..errors import InputError
+from .configs import add_config_arguments, load_config
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--data-root", help="the data set's folder")
+    parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
+    parser.add_argument("--amp", action="store_true", help="use mixed precision (needs a GPU)")
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help=argparse.SUPPRESS)
+
+
+def load_run_config(args: argparse.Namespace) -> Config:
+    if args.amp and get_device() == "cpu":
+        raise InputError("--amp needs a GPU, and torch sees none. Leave it out to run on the CPU.")
+    if args.launcher == "pytorch" and "RANK" not in os.environ:
+        raise InputError(
+            "--launcher pytorch needs torchrun: torchrun --nproc-per-node N SCRIPT ..."
+        )
+    os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    cfg = load_config(args)
+    cfg.launcher = args.launcher
+    default_work_dir = str(Path("work_dirs", Path(cfg.filename).stem))
+    cfg.work_dir = args.work_dir or cfg.get("work_dir") or default_work_dir
+    if args.data_root is not None:
+        set_data_root(cfg, args.data_root)
+    return cfg
+
+
+def build_runner(cfg: Config) -> Runner:
+    cfg.setdefault("runner_type", "AdaShiftRunner")
+    return RUNNERS.build(cfg)

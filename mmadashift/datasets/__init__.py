@@ -1,0 +1,1 @@
+"""Data sets, generated sample data and checks of the users' data."""

@@ -1,0 +1,1 @@
+"""Running the three tasks: runner, losses, metrics and prediction."""

@@ -1,0 +1,99 @@
+"""mmengine's runner, with checked checkpoints and a learning rate that follows the batch."""
+
+import os
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.dist import is_distributed
+from mmengine.model import BaseTTAModel, MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.optim import OptimWrapperDict
+from mmengine.runner import Runner, find_latest_checkpoint
+from torch import nn
+from torch.utils.data import DataLoader
+
+from ..checkpoints.loading import load_model
+from ..checkpoints.reading import read_checkpoint
+from ..errors import InputError
+
+
+class AdaShiftRunner(Runner):
+    _starts_training = False
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if self.cfg.get("randomness", {}).get("deterministic"):
+            # Deterministic cuBLAS needs this before CUDA starts.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
+            # mmengine would select a CUDA device first.
+            torch.distributed.init_process_group("gloo")
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or get_device() != "cpu":
+            return super().wrap_model(model_wrapper_cfg, model)
+        # SyncBN and device ids exist only on accelerators.
+        return MMDistributedDataParallel(
+            revert_sync_batchnorm(model),
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+        )
+
+    @staticmethod
+    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader[Any]:
+        if isinstance(dataloader, dict) and not dataloader.get("num_workers"):
+            dataloader = {**dataloader, "persistent_workers": False}
+        return Runner.build_dataloader(dataloader, *args, **kwargs)
+
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
+        """Scale linearly. Unlike mmengine, count accumulated steps and log the resulting rate."""
+        if isinstance(optim_wrapper, OptimWrapperDict) or not (auto_scale_lr or {}).get("enable"):
+            super().scale_lr(optim_wrapper, auto_scale_lr)
+            return
+        if auto_scale_lr is None or "base_batch_size" not in auto_scale_lr:
+            raise InputError("Scaling the learning rate needs auto_scale_lr.base_batch_size.")
+        loader = self.train_dataloader
+        per_device = loader.batch_size or getattr(loader.batch_sampler, "batch_size")  # noqa: B009
+        batch = per_device * self.world_size * optim_wrapper._accumulative_counts
+        ratio = batch / auto_scale_lr["base_batch_size"]
+        for group in optim_wrapper.param_groups:
+            group["lr"] *= ratio
+        rate = optim_wrapper.optimizer.defaults["lr"]
+        self.logger.info(
+            f"Learning rate {rate * ratio:g} for batch size {batch} "
+            f"(scaled from {rate:g} for batch size {auto_scale_lr['base_batch_size']})."
+        )
+
+    def train(self) -> nn.Module:
+        self._starts_training = not self._resume
+        return super().train()
+
+    def _init_model_weights(self) -> None:
+        backbone = getattr(self._bare_model(), "backbone", None)
+        resumes = self._resume and find_latest_checkpoint(self.work_dir)
+        if hasattr(backbone, "activation_sites") and (self._load_from or resumes):
+            # The checkpoint replaces the starting weights, so do not fetch them.
+            setattr(backbone, "init_cfg", None)  # noqa: B010
+        super()._init_model_weights()
+
+    def load_checkpoint(
+        self, filename: str, map_location: Any = "cpu", strict: bool = False
+    ) -> dict[str, Any]:
+        """Load weights: all of them, unless they are the start of a new training run."""
+        checkpoint = read_checkpoint(filename, map_location)
+        if self._resume and "message_hub" not in checkpoint:
+            raise InputError(
+                f"{filename} holds no training state to resume. "
+                "Start from its weights with --cfg-options load_from=PATH."
+            )
+        # On resume mmengine would run this text as Python.
+        checkpoint.get("meta", {}).pop("config", None)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        trained = strict or not self._starts_training
+        load_model(self._bare_model(), checkpoint["state_dict"], filename, trained=trained)
+        self._has_loaded = True
+        return checkpoint
+
+    def _bare_model(self) -> nn.Module:
+        model = self.model.module if self.distributed else self.model
+        return model.module if isinstance(model, BaseTTAModel) else model

@@ -1,0 +1,19 @@
+"""Adjustments to OpenMMLab packages, one file each, applied when that package is imported."""
+
+from types import ModuleType
+
+from . import package_paths, safe_unpickling, transformers5
+from .import_hooks import after_import
+
+
+def install() -> None:
+    after_import("mmcv", _supply_mmcv_ops)
+    after_import("mmengine.config.config", package_paths.apply)
+    after_import("mmengine.runner.checkpoint", safe_unpickling.apply)
+    after_import("mmpretrain.utils.dependency", transformers5.apply)
+
+
+def _supply_mmcv_ops(mmcv: ModuleType) -> None:
+    from . import mmcv_ops  # Imports torch.
+
+    mmcv_ops.apply(mmcv)

@@ -1,0 +1,53 @@
+"""Lets torch's restricted unpickler open mmengine 0.10 checkpoints (torch 2.6 and later).
+
+They hold the log history as HistoryBuffer objects and numpy arrays, which torch refuses by
+default. Downloads have the opposite fault: torch.hub unpickles them without restriction.
+"""
+
+from functools import partial
+from pickle import UnpicklingError
+from types import ModuleType
+from typing import Any
+
+_STATISTICS = ("min", "max", "mean", "current")
+
+
+def torch_restricts_unpickling() -> bool:
+    import torch
+
+    return torch.__version__ >= (2, 6)  # type: ignore[operator]
+
+
+def apply(checkpoint_module: ModuleType) -> None:
+    if not torch_restricts_unpickling():
+        return
+    import torch
+    from mmengine.logging import HistoryBuffer
+
+    torch.serialization.add_safe_globals(
+        [HistoryBuffer, (_history_statistic, "builtins.getattr"), *_numpy_globals()]
+    )
+    vars(checkpoint_module).update(load_url=partial(checkpoint_module.load_url, weights_only=True))
+
+
+def _history_statistic(owner: object, name: str) -> Any:
+    """Stands in for getattr, which would let a file reach any function."""
+    from mmengine.logging import HistoryBuffer
+
+    if owner is not HistoryBuffer or name not in _STATISTICS:
+        raise UnpicklingError(f"the file asks for the attribute {name!r}, which is not allowed")
+    return getattr(HistoryBuffer, name)
+
+
+def _numpy_globals() -> list[Any]:
+    import numpy as np
+
+    dtypes = {type(np.dtype(code)) for code in "?U" + np.typecodes["AllInteger"] + "efd"}
+    builders: list[Any] = [np.zeros(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    # numpy 1 and numpy 2 write different module names.
+    named_builders = [
+        (builder, f"numpy.{core}.multiarray.{builder.__name__}")
+        for builder in builders
+        for core in ("core", "_core")
+    ]
+    return [np.ndarray, np.dtype, *dtypes, *named_builders]
