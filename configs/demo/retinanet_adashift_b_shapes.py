@@ -22,11 +22,9 @@ model = dict(
 
 data_root = "data/shapes/"
 shapes = dict(data_root=data_root, metainfo=dict(classes=("disc", "square", "triangle")))
-for split in ("train", "val", "test"):
-    for step in _base_[f"{split}_dataloader"].dataset.pipeline:
-        if step.type == "Resize":
-            step.scale = (128, 128)
-del split, step
+_base_.train_dataloader.dataset.pipeline[2].scale = (128, 128)
+_base_.val_dataloader.dataset.pipeline[1].scale = (128, 128)
+_base_.test_dataloader.dataset.pipeline[1].scale = (128, 128)
 
 train_dataloader = dict(batch_size=16, num_workers=0, dataset=shapes)
 val_dataloader = test_dataloader = dict(batch_size=16, num_workers=0, dataset=shapes)

@@ -22,6 +22,11 @@ class CheckedBackbone(BaseModule):
         """Translate other libraries' names for this architecture into ours."""
         return weights
 
+    def train(self, mode: bool = True) -> "CheckedBackbone":
+        # The stock backbones return None here, which breaks `model = model.eval()`.
+        super().train(mode)
+        return self
+
     def init_weights(self) -> None:
         if self.is_init:
             return

@@ -14,7 +14,7 @@ from .checked import CheckedBackbone
 from .resnet_blocks import BasicBlock, Bottleneck, apply_layer
 from .schemes import STOCK, ActConfig, build_activation, resolve_scheme
 
-_DEFAULT_INIT = [
+_DEFAULT_INIT: list[dict[str, Any]] = [
     dict(type="Kaiming", layer="Conv2d"),
     dict(type="Constant", layer=["_BatchNorm", "GroupNorm"], val=1),
 ]
@@ -150,7 +150,7 @@ class AdaShiftResNet(CheckedBackbone, ResNet):
             renamed[prefixes.get(owner, owner) + dot + name] = value
         return renamed
 
-    def _stages(self) -> list[nn.Sequential]:
+    def _stages(self) -> list[Any]:
         return [getattr(self, name) for name in self.res_layers]
 
     def _stem_steps(self) -> list[tuple[nn.Module, nn.Module, nn.Module]]:

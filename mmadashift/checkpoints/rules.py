@@ -37,7 +37,7 @@ def check_backbone_weights(backbone: Any, weights: Weights, *, trained: bool = F
     _check_can_learn(new)
 
 
-def _check_convolutions(backbone: nn.Module, weights: Weights) -> None:
+def _check_convolutions(backbone: Any, weights: Weights) -> None:
     shapes = {
         f"{name}.weight": tuple(module.weight.shape)
         for name, module in backbone.named_modules()

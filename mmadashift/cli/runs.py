@@ -35,8 +35,10 @@ def load_run_config(args: argparse.Namespace) -> Config:
     cfg.launcher = args.launcher
     default_work_dir = str(Path("work_dirs", Path(cfg.filename).stem))
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or default_work_dir
-    if args.data_root is not None:
-        set_data_root(cfg, args.data_root)
+    # By itself the variable data_root would change nothing once the config is read.
+    data_root = args.data_root or (args.cfg_options or {}).get("data_root")
+    if data_root is not None:
+        set_data_root(cfg, str(data_root))
     return cfg
 
 

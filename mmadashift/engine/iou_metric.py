@@ -18,7 +18,7 @@ class AllClassIoUMetric(IoUMetric):
     def compute_metrics(self, results: list[Areas]) -> dict[str, float]:
         metrics = super().compute_metrics(results)
         if not self.format_only:
-            intersection, union, _, _ = sum(torch.stack(areas) for areas in results)
+            intersection, union, _, _ = torch.stack([torch.stack(a) for a in results]).sum(0)
             iou = intersection.double() / union.clamp(min=1)
             metrics["mIoU_all"] = round(100 * iou.mean().item(), 2)
         return metrics

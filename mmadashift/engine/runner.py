@@ -53,7 +53,7 @@ class AdaShiftRunner(Runner):
         if auto_scale_lr is None or "base_batch_size" not in auto_scale_lr:
             raise InputError("Scaling the learning rate needs auto_scale_lr.base_batch_size.")
         loader = self.train_dataloader
-        per_device = loader.batch_size or getattr(loader.batch_sampler, "batch_size")  # noqa: B009
+        per_device = loader.batch_size or loader.batch_sampler.batch_size
         batch = per_device * self.world_size * optim_wrapper._accumulative_counts
         ratio = batch / auto_scale_lr["base_batch_size"]
         for group in optim_wrapper.param_groups:
@@ -69,11 +69,11 @@ class AdaShiftRunner(Runner):
         return super().train()
 
     def _init_model_weights(self) -> None:
-        backbone = getattr(self._bare_model(), "backbone", None)
+        backbone: Any = getattr(self._bare_model(), "backbone", None)
         resumes = self._resume and find_latest_checkpoint(self.work_dir)
         if hasattr(backbone, "activation_sites") and (self._load_from or resumes):
             # The checkpoint replaces the starting weights, so do not fetch them.
-            setattr(backbone, "init_cfg", None)  # noqa: B010
+            backbone.init_cfg = None
         super()._init_model_weights()
 
     def load_checkpoint(

@@ -40,8 +40,7 @@ class Detection(Task):
         rows = zip(found.labels.tolist(), found.scores.tolist(), found.bboxes.tolist(), strict=True)
         return dict(
             detections=[
-                dict(label=label, name=classes[label], score=score, box=box)
-                for label, score, box in rows
+                dict(**_named(label, classes), score=score, box=box) for label, score, box in rows
             ]
         )
 
@@ -68,7 +67,7 @@ class Segmentation(Task):
         return dict(
             mask=mask.name,
             classes=[
-                dict(label=label, name=classes[label], pixels=count)
+                dict(**_named(label, classes), pixels=count)
                 for label, count in zip(present.tolist(), pixels.tolist(), strict=True)
             ],
         )
@@ -84,13 +83,22 @@ class Classification(Task):
         return visualizer.visualize_cls(image, sample, resize=resize)
 
     def export(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
-        scores, labels = sample.pred_score.topk(min(5, len(classes)))
+        scores, labels = sample.pred_score.topk(min(5, len(sample.pred_score)))
         return dict(
             top_classes=[
-                dict(label=label, name=classes[label], score=score)
+                dict(**_named(label, classes), score=score)
                 for label, score in zip(labels.tolist(), scores.tolist(), strict=True)
             ]
         )
+
+
+def _named(label: int, classes: Sequence[str]) -> dict[str, Any]:
+    if label >= len(classes):
+        raise InputError(
+            f"The model predicts class {label}, but its data set names {len(classes)} classes. "
+            "Train it with num_classes set to that number."
+        )
+    return dict(label=label, name=classes[label])
 
 
 TASKS = {task.scope: task for task in (Detection(), Segmentation(), Classification())}

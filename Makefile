@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+DEMO := work_dirs/demo
+DEMO_CONFIG := configs/demo/retinanet_adashift_b_shapes.py
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --editable '.[dev]'
+	@# mmengine asks for the OpenCV build that needs libGL, which servers often lack.
+	$(BIN)/python -c 'import cv2' 2>/dev/null || \
+		$(BIN)/python -m pip install --force-reinstall --no-deps opencv-python-headless
+	touch $@
+
+demo: $(INSTALLED)
+	rm -rf $(DEMO)
+	$(BIN)/mmadashift sample-data $(DEMO)/data
+	$(BIN)/python tools/train.py $(DEMO_CONFIG) --data-root $(DEMO)/data --work-dir $(DEMO)/train
+	$(BIN)/python tools/test.py $(DEMO_CONFIG) $(DEMO)/train/epoch_12.pth \
+		--data-root $(DEMO)/data --work-dir $(DEMO)/test --show-dir $(DEMO)/pictures
+	@echo "Pictures (truth left, detections right) are in $(DEMO)/pictures"
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

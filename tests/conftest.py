@@ -1,0 +1,42 @@
+import pytest
+import torch
+from hypothesis import settings
+from mmengine.registry import DefaultScope
+
+import mmadashift  # noqa: F401
+
+from . import tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--download", action="store_true", help="run tests that use Hugging Face")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("download") and not item.config.getoption("--download"):
+        pytest.skip("needs --download")
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    yield
+    torch.use_deterministic_algorithms(False)
+    DefaultScope._instance_dict.clear()
+
+
+@pytest.fixture(scope="session")
+def projects(tmp_path_factory):
+    """A tiny config with its data for each task."""
+    return {task: tiny.Project(task, tmp_path_factory.mktemp(task)) for task in tiny.TASKS}
+
+
+@pytest.fixture(params=tiny.TASKS)
+def project(request, projects):
+    return projects[request.param]
