@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from ..checkpoints.loading import load_model
 from ..checkpoints.reading import read_checkpoint
 from ..errors import InputError
+from .finite_loss import FiniteLossHook
 
 
 class AdaShiftRunner(Runner):
@@ -66,6 +67,7 @@ class AdaShiftRunner(Runner):
 
     def train(self) -> nn.Module:
         self._starts_training = not self._resume
+        self.register_hook(FiniteLossHook())
         return super().train()
 
     def _init_model_weights(self) -> None:

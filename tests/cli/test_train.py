@@ -36,6 +36,12 @@ def test_an_earlier_run_is_not_overwritten(projects, capsys):
     assert Path("work/epoch_2.pth").read_bytes() == project.checkpoint.read_bytes()
 
 
+def test_a_diverged_run_stops_and_saves_nothing(projects, capsys):
+    assert projects["imagenet"].train("--cfg-options", "optim_wrapper.optimizer.lr=1e38") == 1
+    assert "The loss is nan at step 2" in capsys.readouterr().err
+    assert not list(Path("work").glob("*.pth"))
+
+
 def test_resume_needs_training_state(projects, capsys):
     project = projects["imagenet"]
     torch.save(weights_of(project.checkpoint), "weights.pth")
