@@ -1,6 +1,6 @@
 """The base of backbones that check the weights they are given."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from mmengine.model import BaseModule, PretrainedInit
 
@@ -13,7 +13,7 @@ class CheckedBackbone(BaseModule):
     """Refuses a start that cannot work, whichever loader brings the weights."""
 
     init_cfg: Any
-    default_init_cfg: list[dict[str, Any]]
+    default_init_cfg: ClassVar[list[dict[str, Any]]]
 
     def activation_sites(self) -> list[Site]:
         raise NotImplementedError

@@ -14,11 +14,6 @@ from .checked import CheckedBackbone
 from .resnet_blocks import BasicBlock, Bottleneck, apply_layer
 from .schemes import STOCK, ActConfig, build_activation, resolve_scheme
 
-_DEFAULT_INIT: list[dict[str, Any]] = [
-    dict(type="Kaiming", layer="Conv2d"),
-    dict(type="Constant", layer=["_BatchNorm", "GroupNorm"], val=1),
-]
-
 
 class _Slot(NamedTuple):
     """Where an activation sits. The stem is stage 0."""
@@ -54,7 +49,10 @@ class AdaShiftResNet(CheckedBackbone, ResNet):
         101: (Bottleneck, (3, 4, 23, 3)),
         152: (Bottleneck, (3, 8, 36, 3)),
     }
-    default_init_cfg = _DEFAULT_INIT
+    default_init_cfg: ClassVar = [
+        dict(type="Kaiming", layer="Conv2d"),
+        dict(type="Constant", layer=["_BatchNorm", "GroupNorm"], val=1),
+    ]
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name: subparsers.add_parser(name, help=summary, description=summary)
         for name, summary in COMMANDS.items()
     }
-    name = parser.parse_args(argv[:1]).command if not argv or argv[0] not in COMMANDS else argv[0]
+    name = parser.parse_args(argv[:1]).command
     try:
         # Only the chosen command is imported, so that doctor needs no working library.
         command = import_module(f".{name.replace('-', '_')}", __name__)

@@ -48,10 +48,11 @@ class AdaShiftRunner(Runner):
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
         """Scale linearly. Unlike mmengine, count accumulated steps and log the resulting rate."""
-        if isinstance(optim_wrapper, OptimWrapperDict) or not (auto_scale_lr or {}).get("enable"):
+        auto_scale_lr = auto_scale_lr or {}
+        if isinstance(optim_wrapper, OptimWrapperDict) or not auto_scale_lr.get("enable"):
             super().scale_lr(optim_wrapper, auto_scale_lr)
             return
-        if auto_scale_lr is None or "base_batch_size" not in auto_scale_lr:
+        if "base_batch_size" not in auto_scale_lr:
             raise InputError("Scaling the learning rate needs auto_scale_lr.base_batch_size.")
         loader = self.train_dataloader
         per_device = loader.batch_size or loader.batch_sampler.batch_size
