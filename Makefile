@@ -26,7 +26,7 @@ demo: $(INSTALLED)
 	@echo "Pictures (truth left, detections right) are in $(DEMO)/pictures"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

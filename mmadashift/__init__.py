@@ -1,27 +1,27 @@
-"""AdaShift activations and backbones for OpenMMLab.
+"""AdaShift and fractional activations, and backbones that take them, for OpenMMLab.
 
 Importing this package registers its components and loads no other library: each one is imported
 on first use. `mmadashift doctor` therefore runs in a broken environment too.
 """
 
 import pkgutil
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import registration, upstream
 
-if TYPE_CHECKING:
-    from .activations import AdaShiftB
-    from .backbones import AdaShiftResNet
-    from .datasets.kitti_materials import KITTIMaterialsDataset
+__version__ = "0.2.0"
 
-__version__ = "0.1.0"
-__all__ = ["AdaShiftB", "AdaShiftResNet", "KITTIMaterialsDataset"]
+_EXPORTS = {name: location for name, (_, location) in registration.COMPONENTS.items()} | {
+    "Activation": "mmadashift.activations.base:Activation",
+    "Shift": "mmadashift.activations.shifts:Shift",
+}
+__all__ = list(_EXPORTS)
 
 upstream.install()
 registration.install()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(registration.location_of(name))
+    return pkgutil.resolve_name(_EXPORTS[name])

@@ -6,20 +6,45 @@ from types import ModuleType
 from .upstream.import_hooks import after_import
 from .upstream.lazy_registry import register_lazily
 
-# Type name: (mmengine registry, module of this package).
-COMPONENTS = {
-    "AdaShiftB": ("MODELS", "activations"),
-    "AdaShiftResNet": ("MODELS", "backbones"),
-    "AdaShiftRunner": ("RUNNERS", "engine.runner"),
-    "AllClassIoUMetric": ("METRICS", "engine.iou_metric"),
-    "BalancedCrossEntropyLoss": ("MODELS", "engine.class_balance"),
-    "ClassBalanceHook": ("HOOKS", "engine.class_balance"),
-    "KITTIMaterialsDataset": ("DATASETS", "datasets.kitti_materials"),
+# For each of mmengine's registries: the modules of this package, and the types in each.
+_TYPES = {
+    "MODELS": {
+        "activations.adashift": "AdaShift",
+        "activations.variants": "AdaShiftB AdaShiftMA AdaShiftN1 AdaShiftN2 AdaShiftHybMerge "
+        "AdaShiftX",
+        "activations.shifts": "GlobalShift AttentionShift",
+        "activations.merge_shifts": "AttentionMergeShift ConvMergeShift",
+        "activations.gates": "SigmoidGate GELUGate MishGate TanhGate",
+        "activations.fractional": "FractionalReLU FractionalSoftplus FractionalTanh "
+        "FractionalSwish FractionalTwoParameter",
+        "activations.baselines.smooth": "LearnableSwish SMU SMU1 ErfAct Pserf",
+        "activations.baselines.acon": "AconC MetaAconC",
+        "activations.baselines.pwlu": "PWLU",
+        "activations.baselines.iieu": "IIEUB",
+        "backbones.resnet": "AdaShiftResNet",
+        "backbones.resnet_cifar": "AdaShiftResNetCIFAR",
+        "backbones.convnext": "AdaShiftConvNeXt",
+        "backbones.mobile": "AdaShiftMobileNetV2 AdaShiftShuffleNetV2",
+        "engine.class_balance": "BalancedCrossEntropyLoss",
+    },
+    "DATASETS": {
+        "datasets.kitti_materials": "KITTIMaterialsDataset",
+        "datasets.cifar": "CIFARDataset",
+    },
+    "HOOKS": {"engine.class_balance": "ClassBalanceHook", "engine.pwlu_warmup": "PWLUWarmUpHook"},
+    "METRICS": {"engine.iou_metric": "AllClassIoUMetric"},
+    "TRANSFORMS": {"datasets.cifar": "LoadCIFARImage"},
+    "RUNNERS": {"engine.runner": "AdaShiftRunner"},
 }
-
-
-def location_of(name: str) -> str:
-    return f"mmadashift.{COMPONENTS[name][1]}:{name}"
+# Type name: (registry, where the class is).
+COMPONENTS = {
+    name: (registry, f"mmadashift.{module}:{name}")
+    for registry, modules in _TYPES.items()
+    for module, names in modules.items()
+    for name in names.split()
+}
+# mmcv registers torch's other activations.
+COMPONENTS["Mish"] = ("MODELS", "torch.nn:Mish")
 
 
 def install() -> None:
@@ -28,8 +53,8 @@ def install() -> None:
 
 
 def _register_components(registries: ModuleType) -> None:
-    for name, (registry, _) in COMPONENTS.items():
-        register_lazily(getattr(registries, registry), name, location_of(name))
+    for name, (registry, location) in COMPONENTS.items():
+        register_lazily(getattr(registries, registry), name, location)
 
 
 def _register_checkpoint_sources(checkpoint: ModuleType) -> None:

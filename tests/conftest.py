@@ -11,6 +11,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # Two workers with torch's threads each would spin against one another.
+        torch.set_num_threads(1)
+
+
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="run tests that use Hugging Face")
 

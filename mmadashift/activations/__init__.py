@@ -1,5 +1,1 @@
 """Activation layers. They need torch alone."""
-
-from .adashift import AdaShiftB
-
-__all__ = ["AdaShiftB"]

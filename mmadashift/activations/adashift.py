@@ -1,34 +1,116 @@
-"""AdaShift (Cai, CVPR 2024): y = x * sigmoid(x + shift), with the shift computed from x."""
+"""AdaShift (Cai, CVPR 2024): y = x * gate(x + shift), with the shift computed from x."""
 
-import torch
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
 from torch import Tensor, nn
 
-from ..errors import InputError
-from .shifts import GlobalShift
+from ..errors import InputError, suggest
+from ..ops.branches import Branch
+from ..ops.patches import per_channel, pool_patches, spread_patches
+from ..ops.precision import widen, without_autocast
+from .base import Activation, filled
+from .gates import GATES
+from .merge_shifts import MergeShift
+from .prototypes import PROTOTYPES
+from .shifts import GlobalShift, Shift
+
+Part = str | Callable[..., nn.Module]
 
 
-class AdaShiftB(nn.Module):
-    """AdaShift-B for (N, C, H, W) maps, with 2C parameters.
+class AdaShift(Activation):
+    """Any shift with any gate.
 
     Args:
-        channels: C.
-        initial_gain: Starting gain of the shift's normalisation. At 0 the layer starts as SiLU.
-        inplace: Has no effect. mmcv's ConvModule passes it to every activation.
+        shift: A subclass of Shift, or its registered name.
+        gate: "sigmoid", "gelu", "mish" or "tanh"; or an elementwise module's class or
+            registered name.
+        prototype: "CG1" to "CG7", for one of the paper's ablations.
+        **shift_options: Passed to the shift.
     """
 
-    def __init__(self, channels: int, initial_gain: float = 0.01, inplace: bool = False) -> None:
-        super().__init__()
-        if channels < 1:
-            raise InputError(f"AdaShiftB needs at least one channel, got channels={channels}")
-        self.channels = channels
-        self.shift = GlobalShift(channels, float(initial_gain))
+    default_shift: ClassVar[Any] = GlobalShift
+    default_shift_options: ClassVar[dict[str, Any]] = {}
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.ndim != 4 or x.shape[1] != self.channels:
-            raise InputError(
-                f"AdaShiftB expects a map of shape (N, {self.channels}, H, W), got {tuple(x.shape)}"
-            )
-        return x * torch.sigmoid(x + self.shift(x))
+    def __init__(
+        self,
+        channels: int,
+        *,
+        shift: Part | None = None,
+        gate: Part = "sigmoid",
+        prototype: str | None = None,
+        inplace: bool = False,
+        **shift_options: Any,
+    ) -> None:
+        super().__init__(channels)
+        if prototype not in PROTOTYPES:
+            raise InputError(f"prototype must be one of CG1 to CG7, got {prototype!r}")
+        self.prototype = prototype
+        shift_type = _find_part(shift or self.default_shift, "shift", {})
+        options = self.default_shift_options | shift_options
+        count, has_kappa, _ = PROTOTYPES[prototype]
+        shifts = [shift_type(channels, **options) for _ in range(count)]
+        if not all(isinstance(built, Shift) for built in shifts):
+            raise InputError(f"The shift {shift} must be a subclass of mmadashift.Shift.")
+        self.shift, self.second_shift = [*shifts, None, None][:2]
+        self.gate = _find_part(gate, "gate", GATES)()
+        self.kappa = filled(channels, 1) if has_kappa else None
+        if isinstance(self.shift, MergeShift):
+            self.needs_shortcut, self.needs_conv = True, self.shift.needs_conv
+
+    @classmethod
+    def option_names(cls, shift: Part | None = None) -> list[str]:
+        """The layer's own options and its shift's."""
+        owners = (AdaShift, _find_part(shift or cls.default_shift, "shift", {}))
+        parameters = [p for owner in owners for p in inspect.signature(owner).parameters.values()]
+        return [each.name for each in parameters if each.kind < each.VAR_KEYWORD]
+
+    @property
+    def signature(self) -> str:
+        parts = [self.shift and self.shift.signature, type(self.gate).__name__, self.prototype]
+        return f"AdaShift({', '.join(filter(None, parts))})"
+
+    def undecayed_parameters(self) -> Iterator[nn.Parameter]:
+        # The recipes decide: those for classification exempt flat parameters, the others nothing.
+        return iter(())
+
+    def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
+        branches = [main] if shortcut is None else [main, shortcut]
+        if self.needs_conv:
+            self._source_of(main)
+        maps = [branch.evaluate() for branch in branches]
+        total = sum(maps[1:], maps[0])
+        with without_autocast(total):
+            x = widen(total)
+            sources = [widen(each) for each in maps] if self.needs_shortcut else [x]
+            shifts = []
+            for shift in filter(None, (self.shift, self.second_shift)):
+                means = [pool_patches(source, shift.grid) for source in sources]
+                shifts.append(spread_patches(self._shift(shift, means, branches), x, shift.grid))
+            kappa = None if self.kappa is None else per_channel(self.kappa)
+            argument, carrier = PROTOTYPES[self.prototype].terms(x, kappa, *shifts)
+            return (carrier * self.gate(argument)).to(total.dtype)
+
+    def _shift(self, shift: Shift, means: Sequence[Tensor], branches: Sequence[Branch]) -> Tensor:
+        convs = [branch.conv for branch in branches] if self.needs_shortcut else []
+        return shift(*means, *convs)
 
     def extra_repr(self) -> str:
-        return f"channels={self.channels}"
+        return super().extra_repr() + (f", prototype={self.prototype}" if self.prototype else "")
+
+
+def _find_part(part: Part, role: str, built_in: dict[str, Any]) -> Callable[..., Any]:
+    if not isinstance(part, str):
+        return part
+    if part in built_in:
+        return built_in[part]
+    # Imported here, so that the built-in layers need torch alone.
+    from mmengine.registry import MODELS
+
+    with MODELS.switch_scope_and_registry(None) as registry:
+        found = registry.get(part)
+    if found is None:
+        known = [*built_in, *(name for name in MODELS.module_dict if name.endswith(role.title()))]
+        raise InputError(f"No {role} named {part!r} is registered.{suggest(part, known)}")
+    return found

@@ -1,34 +1,109 @@
-"""Ways to compute AdaShift's shift from a feature map."""
+"""Shifts: ways to compute AdaShift's Δ from the mean of each patch of a map."""
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from ..errors import InputError
+from .token_layers import ChannelNorm, Projection, largest_divisor, standardize
 
 
-class ChannelNorm(nn.Module):
-    """Layer normalisation over the last axis, in at least single precision.
+class Shift(nn.Module):
+    """Turns patch means (N, M, C) into a shift for each patch, of the same shape.
 
-    Not an nn.LayerNorm, because many models reset the gain of every one they contain to 1.
+    The map is cut into at most `grid` rows and columns of patches.
     """
 
-    def __init__(self, channels: int, initial_gain: float) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.full((channels,), initial_gain))
-        self.bias = nn.Parameter(torch.zeros(channels))
+    grid = 1
 
-    def forward(self, x: Tensor) -> Tensor:
-        dtype = torch.promote_types(x.dtype, torch.float32)
-        return functional.layer_norm(
-            x.to(dtype), self.weight.shape, self.weight.to(dtype), self.bias.to(dtype), eps=1e-6
+    @property
+    def signature(self) -> str:
+        """The class, and whatever else changes the function without changing the parameters."""
+        norm = getattr(self, "out_norm", None)
+        is_raw = isinstance(norm, ChannelNorm) and not norm.standardize
+        return type(self).__name__ + " unstandardized" * is_raw
+
+
+class GlobalShift(Shift):
+    """AdaShift-B: the whole map's mean, normalised across channels.
+
+    Args:
+        initial_gain: Starting gain of the last norm. At 0 the shift starts as 0.
+        projection: Put a linear map before that norm.
+        standardize: False leaves that norm its gain and bias alone, as the paper's ablation does.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        initial_gain: float = 0.01,
+        projection: bool = False,
+        standardize: bool = True,
+    ) -> None:
+        super().__init__()
+        self.projection = Projection(channels, channels, bias=True) if projection else nn.Identity()
+        self.out_norm = ChannelNorm(channels, initial_gain, standardize)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.out_norm(self.projection(tokens))
+
+
+class AttentionShift(Shift):
+    """AdaShift-MA: self-attention among the patches, with norms in place of linear maps.
+
+    Args:
+        initial_gain: Starting gain of the last norm: 0.01, or 1 after a projection.
+        projection: Put a linear map, in `groups` blocks, before that norm.
+        standardize: False leaves that norm its gain and bias alone, as the paper's ablation does.
+        head_dim: Channels per head. Heads and groups are lowered until they divide the channels.
+    """
+
+    # How many branches' means make up one token.
+    branches = 1
+
+    def __init__(
+        self,
+        channels: int,
+        initial_gain: float | None = None,
+        projection: bool = False,
+        standardize: bool = True,
+        grid: int = 7,
+        head_dim: int = 64,
+        groups: int = 1,
+    ) -> None:
+        super().__init__()
+        for name, value in dict(grid=grid, head_dim=head_dim, groups=groups).items():
+            if not isinstance(value, int) or value < 1:
+                raise InputError(f"{name} must be a positive whole number, got {value!r}")
+        if initial_gain is None:
+            initial_gain = 1 if projection else 0.01
+        self.grid = grid
+        self.heads = largest_divisor(channels, channels // head_dim)
+        # The three norms share one standardisation, which `forward` does.
+        self.q_norm, self.k_norm, self.v_norm = (
+            ChannelNorm(self.branches * channels, standardize=False) for _ in range(3)
         )
+        self.projection = (
+            Projection(channels, channels, bias=False, groups=largest_divisor(channels, groups))
+            if projection
+            else nn.Identity()
+        )
+        self.out_norm = ChannelNorm(channels, initial_gain, standardize)
 
+    @property
+    def signature(self) -> str:
+        return f"{super().signature} heads={self.heads}"
 
-class GlobalShift(nn.Module):
-    """One shift per sample and channel: the map's mean, normalised across channels."""
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = standardize(tokens)
+        return self.attend(self.q_norm(tokens), self.k_norm(tokens), self.v_norm(tokens))
 
-    def __init__(self, channels: int, initial_gain: float) -> None:
-        super().__init__()
-        self.out_norm = ChannelNorm(channels, initial_gain)
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        queries, keys, values = (
+            tokens.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for tokens in (queries, keys, values)
+        )
+        scores = queries @ keys.transpose(2, 3) * queries.shape[3] ** -0.5
+        mixed = (scores.softmax(dim=3) @ values).transpose(1, 2).flatten(2)
+        return self.out_norm(self.projection(mixed))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.out_norm(x.mean(dim=(2, 3)))[:, :, None, None].to(x.dtype)
+    def extra_repr(self) -> str:
+        return f"grid={self.grid}, heads={self.heads}"

@@ -1,5 +1,1 @@
 """Stock backbones with a choice of activation at each site."""
-
-from .resnet import AdaShiftResNet
-
-__all__ = ["AdaShiftResNet"]

@@ -1,9 +1,12 @@
 """The base of backbones that check the weights they are given."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from mmengine.model import BaseModule, PretrainedInit
+from torch import nn
 
+from ..checkpoints.activation_record import FORMAT_VERSION, RECORD_KEY, write_record
 from ..checkpoints.loading import load_backbone
 from ..checkpoints.reading import Weights, with_prefix, without_prefix
 from ..checkpoints.rules import Site, check_backbone_weights
@@ -12,8 +15,12 @@ from ..checkpoints.rules import Site, check_backbone_weights
 class CheckedBackbone(BaseModule):
     """Refuses a start that cannot work, whichever loader brings the weights."""
 
+    # Torch stores this beside the weights.
+    _version = FORMAT_VERSION
+
     init_cfg: Any
-    default_init_cfg: ClassVar[list[dict[str, Any]]]
+    default_init_cfg: Sequence[dict[str, Any]]
+    stock_activation: ClassVar[type[nn.Module]]
 
     def activation_sites(self) -> list[Site]:
         raise NotImplementedError
@@ -22,10 +29,14 @@ class CheckedBackbone(BaseModule):
         """Translate other libraries' names for this architecture into ours."""
         return weights
 
-    def train(self, mode: bool = True) -> "CheckedBackbone":
-        # The stock backbones return None here, which breaks `model = model.eval()`.
-        super().train(mode)
-        return self
+    def record_activations(self) -> None:
+        """Store which sites differ from stock. If none does, the keys stay the stock ones."""
+        signatures = {
+            site.name: site.signature
+            for site in self.activation_sites()
+            if site.signature != self.stock_activation.__name__
+        }
+        self.register_buffer(RECORD_KEY, write_record(signatures) if signatures else None)
 
     def init_weights(self) -> None:
         if self.is_init:
@@ -34,7 +45,8 @@ class CheckedBackbone(BaseModule):
         steps = [configured] if isinstance(configured, dict) else configured or []
         pretrained = [step for step in steps if step["type"] in ("Pretrained", PretrainedInit)]
         # mmengine's own Pretrained needs the exact prefix, so it gets the other steps only.
-        self.init_cfg = [step for step in steps if step not in pretrained] or self.default_init_cfg
+        others = [step for step in steps if step not in pretrained]
+        self.init_cfg = others or list(self.default_init_cfg)
         super().init_weights()
         self.init_cfg = configured
         for step in pretrained:
@@ -42,8 +54,12 @@ class CheckedBackbone(BaseModule):
 
     def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any) -> None:
         given = without_prefix(state_dict, prefix)
-        weights = self.rename_weights(given)
+        weights = dict(self.rename_weights(given))
         check_backbone_weights(self, weights)
+        # The record describes this model, so it is checked and never loaded.
+        weights.pop(RECORD_KEY, None)
+        if (record := getattr(self, RECORD_KEY)) is not None:
+            weights[RECORD_KEY] = record
         # In place: torch and mmengine hand this same dict on to the children.
         for key in given:
             del state_dict[prefix + key]

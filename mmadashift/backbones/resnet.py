@@ -1,31 +1,35 @@
 """ResNet with a choice of activation at each site."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from mmpretrain.models.backbones import ResNet
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from ..activations.base import run_site
 from ..checkpoints.reading import Weights
-from ..checkpoints.rules import Site
 from ..errors import InputError
-from .checked import CheckedBackbone
-from .resnet_blocks import BasicBlock, Bottleneck, apply_layer
-from .schemes import STOCK, ActConfig, build_activation, resolve_scheme
+from ..ops.branches import convolve
+from .act_cfg import ActConfig, layers_by_site, named_scheme
+from .resnet_blocks import BasicBlock, Bottleneck
+from .sited import SitedBackbone, Slot
+
+SITES = ("stem", "act1", "act2", "act3")
+KAIMING_INIT = dict(type="Kaiming", layer="Conv2d")
+UNIT_NORM_INIT = dict(type="Constant", layer=["_BatchNorm", "GroupNorm"], val=1)
+
+_ARCHITECTURES: dict[int, tuple[type[nn.Module], tuple[int, ...]]] = {
+    14: (Bottleneck, (1, 1, 1, 1)),
+    18: (BasicBlock, (2, 2, 2, 2)),
+    26: (Bottleneck, (2, 2, 2, 2)),
+    34: (BasicBlock, (3, 4, 6, 3)),
+    50: (Bottleneck, (3, 4, 6, 3)),
+    101: (Bottleneck, (3, 4, 23, 3)),
+    152: (Bottleneck, (3, 8, 36, 3)),
+}
 
 
-class _Slot(NamedTuple):
-    """Where an activation sits. The stem is stage 0."""
-
-    stage: int
-    site: str
-    path: str
-    conv: nn.Conv2d
-    norm: nn.Module
-
-
-class AdaShiftResNet(CheckedBackbone, ResNet):
+class AdaShiftResNet(SitedBackbone, ResNet):
     """mmpretrain's ResNet for detection, segmentation and classification.
 
     Args:
@@ -35,24 +39,14 @@ class AdaShiftResNet(CheckedBackbone, ResNet):
         stock_stages: The stem and this many stages keep ReLU; -1 for none.
         out_indices: The stages to return; all by default.
         contract_dilation: Halve the dilation in the first block of a stage, as mmseg does.
-        zero_init_residual: Start the last norm of each block at gain 0.
+        zero_init_residual: Start the last norm of each block at gain 0. By default only
+            adashift-hyb does.
         init_cfg: Kaiming by default. A Pretrained checkpoint is checked against the activations.
         **kwargs: The other options of mmpretrain's ResNet.
     """
 
-    arch_settings: ClassVar = {
-        14: (Bottleneck, (1, 1, 1, 1)),
-        18: (BasicBlock, (2, 2, 2, 2)),
-        26: (Bottleneck, (2, 2, 2, 2)),
-        34: (BasicBlock, (3, 4, 6, 3)),
-        50: (Bottleneck, (3, 4, 6, 3)),
-        101: (Bottleneck, (3, 4, 23, 3)),
-        152: (Bottleneck, (3, 8, 36, 3)),
-    }
-    default_init_cfg: ClassVar = [
-        dict(type="Kaiming", layer="Conv2d"),
-        dict(type="Constant", layer=["_BatchNorm", "GroupNorm"], val=1),
-    ]
+    arch_settings = _ARCHITECTURES
+    stock_activation = nn.ReLU
 
     def __init__(
         self,
@@ -64,50 +58,45 @@ class AdaShiftResNet(CheckedBackbone, ResNet):
         num_stages: int = 4,
         out_indices: Sequence[int] | None = None,
         contract_dilation: bool = False,
-        zero_init_residual: bool = False,
+        zero_init_residual: bool | None = None,
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
         if depth not in self.arch_settings:
             raise InputError(f"depth must be one of {list(self.arch_settings)}, got {depth!r}")
-        for name, stages in dict(stock_stages=stock_stages, frozen_stages=frozen_stages).items():
-            if not -1 <= stages <= num_stages:
-                raise InputError(f"{name} must lie between -1 and {num_stages}, got {stages}")
-        scheme = resolve_scheme(act_cfg)
-        is_basic = self.arch_settings[depth][0] is BasicBlock
-        if (
-            is_basic
-            and not isinstance(act_cfg, str)
-            and "act2" in act_cfg
-            and "act3" not in act_cfg
-        ):
+        if not -1 <= frozen_stages <= num_stages:
+            raise InputError(
+                f"frozen_stages must lie between -1 and {num_stages}, got {frozen_stages}"
+            )
+        is_bottleneck = self.arch_settings[depth][0] is Bottleneck
+        layers = layers_by_site(act_cfg, SITES, is_resnet=True, is_bottleneck=is_bottleneck)
+        per_site = act_cfg if isinstance(act_cfg, Mapping) else {}
+        if not is_bottleneck and "act2" in per_site and "act3" not in per_site:
             raise InputError(f"ResNet-{depth} has no act2. The site after the sum is act3.")
+        scheme = named_scheme(act_cfg)
+        if zero_init_residual is None:
+            zero_init_residual = scheme is not None and scheme.zero_init_residual
 
         super().__init__(
             depth,
             num_stages=num_stages,
             out_indices=tuple(range(num_stages) if out_indices is None else out_indices),
+            frozen_stages=frozen_stages,
             zero_init_residual=zero_init_residual,
             init_cfg=init_cfg,
             **kwargs,
         )
-        self.stock_stages = stock_stages
+        conv_init = (scheme and scheme.resnet_conv_init) or {}
+        self.default_init_cfg = ({**KAIMING_INIT, **conv_init}, UNIT_NORM_INIT)
         if not self.deep_stem:
             del self.relu
-        for slot in self._slots():
-            layer = STOCK if slot.stage <= stock_stages else scheme[slot.site]
-            owner, _, name = slot.path.rpartition(".")
-            activation = build_activation(layer, slot.conv.out_channels)
-            self.get_submodule(owner).add_module(name, activation)
+        self.place_activations(layers, stock_stages)
         if contract_dilation:
             self._contract_dilation()
-        # Frozen only now, so that the activations freeze with their stages.
-        self.frozen_stages = frozen_stages
-        self._freeze_stages()
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        for conv, norm, activation in self._stem_steps():
-            x = activation(apply_layer(norm, conv(x)))
+        for path, conv, norm in self._stem_steps():
+            x = run_site(self.get_submodule(path), convolve(conv, norm, x))
         x = self.maxpool(x)
         outputs = []
         for index, stage in enumerate(self._stages()):
@@ -116,18 +105,18 @@ class AdaShiftResNet(CheckedBackbone, ResNet):
                 outputs.append(x)
         return tuple(outputs)
 
-    def activation_sites(self) -> list[Site]:
-        return [
-            Site(
-                name=slot.path,
-                stage=slot.stage,
-                activation=self.get_submodule(slot.path),
-                frozen=slot.stage <= self.frozen_stages,
-                frozen_norm=(self.norm_eval and isinstance(slot.norm, _BatchNorm))
-                or not any(parameter.requires_grad for parameter in slot.norm.parameters()),
-            )
-            for slot in self._slots()
-        ]
+    def slots(self) -> Iterator[Slot]:
+        for path, conv, norm in self._stem_steps():
+            yield Slot(0, "stem", path, conv.out_channels, norm)
+        for stage, name in enumerate(self.res_layers, start=1):
+            for index, block in enumerate(getattr(self, name)):
+                path = f"{name}.{index}"
+                for site, (conv, norm) in block.site_layers().items():
+                    slot = Slot(stage, site, f"{path}.{site}", conv.out_channels, norm)
+                    yield slot._replace(has_shortcut=site == "act3")
+                # By now act3 has been placed.
+                if block.downsample is not None and block.activates_before_sum:
+                    yield slot._replace(path=f"{path}.act_res", norm=block.downsample[-1])
 
     def rename_weights(self, weights: Weights) -> Weights:
         """Accept mmdet's and mmseg's names, which differ under deep_stem and avg_down."""
@@ -151,29 +140,16 @@ class AdaShiftResNet(CheckedBackbone, ResNet):
     def _stages(self) -> list[Any]:
         return [getattr(self, name) for name in self.res_layers]
 
-    def _stem_steps(self) -> list[tuple[nn.Module, nn.Module, nn.Module]]:
+    def _stem_steps(self) -> list[tuple[str, nn.Conv2d, nn.Module]]:
+        """Each activation's path, with the convolution and the norm before it."""
         if self.deep_stem:
-            return [(step.conv, step.norm, step.activate) for step in self.stem]
-        return [(self.conv1, self.norm1, self.act1)]
-
-    def _slots(self) -> Iterator[_Slot]:
-        if self.deep_stem:
-            for index, step in enumerate(self.stem):
-                yield _Slot(0, "stem", f"stem.{index}.activate", step.conv, step.norm)
-        else:
-            yield _Slot(0, "stem", "act1", self.conv1, self.norm1)
-        for stage, name in enumerate(self.res_layers, start=1):
-            for index, block in enumerate(getattr(self, name)):
-                for site, (conv, norm) in block.site_layers().items():
-                    yield _Slot(stage, site, f"{name}.{index}.{site}", conv, norm)
+            return [
+                (f"stem.{i}.activate", step.conv, step.norm) for i, step in enumerate(self.stem)
+            ]
+        return [("act1", self.conv1, self.norm1)]
 
     def _contract_dilation(self) -> None:
         for stage, dilation in zip(self._stages(), self.dilations, strict=True):
             if dilation > 1:
                 conv = stage[0].conv2 if self.block is Bottleneck else stage[0].conv1
                 conv.dilation = conv.padding = (dilation // 2, dilation // 2)
-
-    def _freeze_stages(self) -> None:
-        super()._freeze_stages()
-        if self.frozen_stages >= 0 and not self.deep_stem:
-            self.act1.eval().requires_grad_(False)

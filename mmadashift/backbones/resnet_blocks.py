@@ -5,34 +5,29 @@ The stock blocks share one ReLU between sites of different widths.
 
 from typing import Any
 
-import torch
 from mmengine.model import BaseModule
 from mmpretrain.models.backbones import resnet
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
-
-def apply_layer(layer: nn.Module, x: Tensor) -> Tensor:
-    """Call `layer`. A BatchNorm given one value per channel uses its running statistics."""
-    if x.numel() == x.shape[1] and isinstance(layer, _BatchNorm) and not _spans_ranks(layer):
-        return functional.batch_norm(
-            x, layer.running_mean, layer.running_var, layer.weight, layer.bias, eps=layer.eps
-        )
-    return layer(x)
-
-
-def _spans_ranks(norm: nn.Module) -> bool:
-    return isinstance(norm, nn.SyncBatchNorm) and torch.distributed.is_initialized()
+from ..activations.base import run_site
+from ..ops.branches import Branch, convolve
 
 
 class SitedBlock(BaseModule):
-    """What the two blocks share. The backbone adds the activations; act3 follows the sum."""
+    """What the two blocks share. The backbone adds the activations.
+
+    act3 follows the sum, unless it is a layer that precedes it. A shortcut with a convolution
+    then has such a layer too, act_res.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         del self.relu
+
+    @property
+    def activates_before_sum(self) -> bool:
+        return getattr(self.act3, "precedes_sum", False)
 
     def site_layers(self) -> dict[str, tuple[nn.Conv2d, nn.Module]]:
         """For each site, the convolution and the norm that feed it."""
@@ -44,14 +39,25 @@ class SitedBlock(BaseModule):
         return self._compute(x)
 
     def _compute(self, x: Tensor) -> Tensor:
-        main = shortcut = x
-        for site, (conv, norm) in self.site_layers().items():
-            main = apply_layer(norm, conv(main))
-            if site != "act3":
-                main = getattr(self, site)(main)
-        for layer in self.downsample or ():
-            shortcut = apply_layer(layer, shortcut)
-        return self.act3(self.drop_path(main) + shortcut)
+        *inner, (_, (last_conv, last_norm)) = self.site_layers().items()
+        hidden = x
+        for site, (conv, norm) in inner:
+            hidden = run_site(getattr(self, site), convolve(conv, norm, hidden))
+        main, shortcut = convolve(last_conv, last_norm, hidden), self._shortcut(x)
+        if self.activates_before_sum:
+            passed = x if self.downsample is None else run_site(self.act_res, shortcut)
+            return self.drop_path(run_site(self.act3, main)) + passed
+        if self.training and not isinstance(self.drop_path, nn.Identity):
+            main = main._replace(drop_path=self.drop_path)
+        return run_site(self.act3, main, shortcut)
+
+    def _shortcut(self, x: Tensor) -> Branch:
+        if self.downsample is None:
+            return Branch(x)
+        *pooling, conv, norm = self.downsample
+        for layer in pooling:
+            x = layer(x)
+        return convolve(conv, norm, x)
 
 
 class BasicBlock(SitedBlock, resnet.BasicBlock):

@@ -1,61 +1,82 @@
-"""Which activation goes where."""
+"""Named choices of activation: which layer goes where."""
 
-import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from mmengine.registry import MODELS
 from torch import nn
 
-from ..errors import InputError
+from ..activations import fractional, variants
+from ..activations.baselines import acon, iieu, pwlu, smooth
 
 LayerConfig = Mapping[str, Any]
-ActConfig = str | Mapping[str, Any]
 
-SITES = ("stem", "act1", "act2", "act3")
-STOCK: LayerConfig = dict(type="ReLU")
 
-SCHEMES: dict[str, dict[str, LayerConfig]] = {
-    "relu": dict.fromkeys(SITES, STOCK),
-    "adashift-b": {site: dict(type="AdaShiftB") for site in SITES},
+@dataclass(frozen=True)
+class Scheme:
+    """`layer` goes to every site, except those of a ResNet that `resnet` names."""
+
+    # None if the scheme exists for ResNets alone.
+    layer: LayerConfig | None
+    resnet: Mapping[str, LayerConfig] = field(default_factory=dict)
+    # In a ResNet of bottleneck blocks, keep ReLU but for the site after the 3×3 convolution.
+    bottleneck_act2_only: bool = False
+    # How the method's authors start a ResNet from scratch, where that is not the default.
+    resnet_conv_init: Mapping[str, Any] | None = None
+    zero_init_residual: bool = False
+
+
+def _everywhere(kind: type[nn.Module], **traits: Any) -> Scheme:
+    return Scheme(dict(type=kind), **traits)
+
+
+def _resnet_sites(stem: LayerConfig, *block: LayerConfig) -> dict[str, LayerConfig]:
+    return dict(stem=stem, **dict(zip(("act1", "act2", "act3"), block, strict=True)))
+
+
+_MA = dict(type=variants.AdaShiftMA)
+_MA_PROJECTED = dict(type=variants.AdaShiftMA, projection=True)
+_B_PROJECTED = dict(type=variants.AdaShiftB, projection=True)
+_N1 = dict(type=variants.AdaShiftN1)
+_N2 = dict(type=variants.AdaShiftN2)
+_TORCH_DEFAULT_INIT = dict(
+    type="Kaiming", a=5**0.5, mode="fan_in", nonlinearity="leaky_relu", distribution="uniform"
+)
+
+SCHEMES = {
+    "relu": _everywhere(nn.ReLU),
+    "adashift-b": _everywhere(variants.AdaShiftB),
+    "adashift-ma": Scheme(_MA, dict(stem=_MA_PROJECTED)),
+    "adashift-ma-n1": Scheme(None, _resnet_sites(_MA_PROJECTED, _MA, _MA, _N1)),
+    "adashift-ma-n2": Scheme(None, _resnet_sites(_N2, _N2, _N2, _MA)),
+    "adashift-ma-n3": Scheme(None, _resnet_sites(_N2, _N2, _N2, _N1)),
+    "adashift-hyb": Scheme(
+        None,
+        _resnet_sites(
+            _MA_PROJECTED, _MA_PROJECTED, _B_PROJECTED, dict(type=variants.AdaShiftHybMerge)
+        ),
+        resnet_conv_init=dict(type="Normal", std=0.02),
+        zero_init_residual=True,
+    ),
+    "adashift-x": _everywhere(variants.AdaShiftX),
+    "fractional-relu": _everywhere(fractional.FractionalReLU),
+    "fractional-softplus": _everywhere(fractional.FractionalSoftplus),
+    "fractional-sigmoid": Scheme(dict(type=fractional.FractionalSoftplus, initial_order=1)),
+    "fractional-tanh": _everywhere(fractional.FractionalTanh),
+    "fractional-swish": _everywhere(fractional.FractionalSwish),
+    "fractional-two-parameter": _everywhere(fractional.FractionalTwoParameter),
+    "swish": _everywhere(smooth.LearnableSwish),
+    "acon-c": _everywhere(acon.AconC, bottleneck_act2_only=True),
+    "meta-acon": _everywhere(acon.MetaAconC, bottleneck_act2_only=True),
+    "smu": _everywhere(smooth.SMU),
+    "smu-1": _everywhere(smooth.SMU1),
+    "erfact": _everywhere(smooth.ErfAct),
+    "pserf": _everywhere(smooth.Pserf),
+    "pwlu": _everywhere(pwlu.PWLU),
+    "iieu-b": _everywhere(iieu.IIEUB, resnet_conv_init=_TORCH_DEFAULT_INIT),
+    "relu6": _everywhere(nn.ReLU6),
+    "silu": _everywhere(nn.SiLU),
+    "gelu": _everywhere(nn.GELU),
+    "mish": _everywhere(nn.Mish),
+    "tanh": _everywhere(nn.Tanh),
 }
-
-
-def resolve_scheme(act_cfg: ActConfig) -> dict[str, LayerConfig]:
-    """Turn a scheme name, one layer's config or a config per site into a config for every site."""
-    if isinstance(act_cfg, str):
-        if act_cfg not in SCHEMES:
-            raise InputError(
-                f"Unknown activation scheme {act_cfg!r}. Choose from {', '.join(SCHEMES)}, "
-                "or name a registered layer as dict(type=...)."
-            )
-        return SCHEMES[act_cfg]
-    if not isinstance(act_cfg, Mapping) or not act_cfg:
-        raise InputError(f"act_cfg must be a scheme name or a dict, got {act_cfg!r}")
-    if "type" in act_cfg:
-        if act_cfg.keys() & SITES:
-            raise InputError(
-                "act_cfg has both a type and sites. To replace an inherited act_cfg with a dict "
-                "per site, add _delete_=True to it."
-            )
-        return dict.fromkeys(SITES, act_cfg)
-    for site, layer in act_cfg.items():
-        if site not in SITES:
-            raise InputError(f"act_cfg has no site {site!r}. The sites are {', '.join(SITES)}.")
-        if not isinstance(layer, Mapping) or "type" not in layer:
-            raise InputError(f"act_cfg.{site} must be a dict with a type, got {layer!r}")
-    return {site: act_cfg.get(site, STOCK) for site in SITES}
-
-
-def build_activation(layer: LayerConfig, channels: int) -> nn.Module:
-    """Build one site's own instance, passing the width to layers that take `channels`."""
-    with MODELS.switch_scope_and_registry(layer.get("_scope_")) as registry:
-        kind = registry.get(layer["type"]) if isinstance(layer["type"], str) else layer["type"]
-    if kind is None:
-        raise InputError(f"No activation named {layer['type']!r} is registered.")
-    if "channels" in layer:
-        raise InputError("Leave channels out of act_cfg: the backbone sets it for each site.")
-    accepted = inspect.signature(kind).parameters
-    offered = dict(channels=channels, inplace=True)
-    defaults = {name: value for name, value in offered.items() if name in accepted}
-    return MODELS.build({**defaults, **layer})

@@ -14,7 +14,7 @@ from ..errors import InputError
 Weights = dict[str, Tensor]
 
 
-def require_source(source: str | None) -> str:
+def require_source(source: str | None, advice: str = "") -> str:
     """Fail early on a source that is unset, or a local file that does not exist."""
     if not source:
         raise InputError(
@@ -23,7 +23,7 @@ def require_source(source: str | None) -> str:
             "configs/retinanet_adashift_b.py, which starts from public ReLU weights."
         )
     if "://" not in str(source) and not Path(source).expanduser().is_file():
-        raise InputError(f"There is no checkpoint file at {source}")
+        raise InputError(f"There is no checkpoint file at {source}\n{advice}".strip())
     return str(source)
 
 

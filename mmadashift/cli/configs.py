@@ -8,10 +8,12 @@ from mmengine.registry import init_default_scope
 
 from ..engine.tasks import task_of
 from ..errors import InputError
+from .comparison_lists import select_row
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument("--row", help="the row to run, if the config is a comparison list")
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -41,12 +43,13 @@ def find_config(name: str) -> Path:
 
 
 def load_config(args: argparse.Namespace) -> Config:
-    """Read the config, apply --cfg-options, and make its task the default scope."""
+    """Read the config, apply --row and --cfg-options, and make its task the default scope."""
     path = find_config(args.config)
     try:
         cfg = Config.fromfile(path)
+        select_row(cfg, args.row)
         cfg.merge_from_dict(args.cfg_options or {})
-    except ImportError:
+    except (ImportError, InputError):
         raise
     except Exception as error:  # A config is Python, and can raise anything.
         raise InputError(f"Cannot read {path}: {type(error).__name__}: {error}") from error

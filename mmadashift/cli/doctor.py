@@ -99,7 +99,7 @@ def _training_step() -> str:
     import torch
     from mmengine.device import get_device
 
-    from ..backbones import AdaShiftResNet
+    from ..backbones.resnet import AdaShiftResNet
 
     backbone = AdaShiftResNet(14, stem_channels=8, base_channels=8).to(get_device())
     backbone(torch.randn(2, 3, 64, 64, device=get_device()))[-1].sum().backward()

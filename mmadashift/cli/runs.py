@@ -33,7 +33,7 @@ def load_run_config(args: argparse.Namespace) -> Config:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     cfg = load_config(args)
     cfg.launcher = args.launcher
-    default_work_dir = str(Path("work_dirs", Path(cfg.filename).stem))
+    default_work_dir = str(Path("work_dirs", Path(cfg.filename).stem, args.row or ""))
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or default_work_dir
     # By itself the variable data_root would change nothing once the config is read.
     data_root = args.data_root or (args.cfg_options or {}).get("data_root")

@@ -72,7 +72,8 @@ def _choose_start(cfg: Config, pretrained: str | None, resume: str | None) -> No
     if cfg.load_from:
         require_source(cfg.load_from)
     elif isinstance(init_cfg, dict) and init_cfg.get("type") == "Pretrained":
-        require_source(init_cfg.get("checkpoint"))
+        advice = "Train the model that writes it first, or give other weights with --pretrained."
+        require_source(init_cfg.get("checkpoint"), "" if pretrained else advice)
 
 
 def _latest_checkpoint(work_dir: Path) -> str | None:

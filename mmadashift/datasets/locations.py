@@ -24,6 +24,10 @@ Get COCO 2017 from https://cocodataset.org/#download""",
   train/semantic/<id>.png
 Get KITTI_Materials from \
 https://github.com/kyotovision-public/RGB-Road-Scene-Material-Segmentation""",
+    "CIFARDataset": """\
+  cifar-100-python.tar.gz or cifar-10-python.tar.gz, packed or unpacked
+  or: train/<class>/*.png and test/<class>/*.png
+Get the "python version" from https://www.cs.toronto.edu/~kriz/cifar.html""",
     "ImageNet": """\
   train/<wnid>/*.JPEG
   val/<wnid>/*.JPEG

@@ -85,9 +85,14 @@ class PictureHook(Hook):
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
     ) -> None:
         # The upstream visualizers work on rank 0 only.
-        for sample in outputs if get_rank() == 0 else ():
-            picture = self.painter.paint(read_rgb(sample.img_path), sample)
+        for index, sample in enumerate(outputs if get_rank() == 0 else ()):
+            if name := sample.get("img_path"):
+                image = read_rgb(name)
+            else:  # From an archive.
+                name = str(sample.sample_idx)
+                image = mmcv.bgr2rgb(data_batch["inputs"][index].permute(1, 2, 0).numpy())
+            picture = self.painter.paint(image, sample)
             if self.names is not None:
-                save_picture(picture, self.names.stem_for(sample.img_path))
+                save_picture(picture, self.names.stem_for(name))
             if self.show:
                 self.painter.visualizer.show(picture, wait_time=self.wait_time)

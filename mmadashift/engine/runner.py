@@ -12,10 +12,12 @@ from mmengine.runner import Runner, find_latest_checkpoint
 from torch import nn
 from torch.utils.data import DataLoader
 
-from ..checkpoints.loading import load_model
+from ..checkpoints.loading import as_whole_model, load_model
 from ..checkpoints.reading import read_checkpoint
 from ..errors import InputError
 from .finite_loss import FiniteLossHook
+from .pwlu_warmup import PWLUWarmUpHook
+from .weight_decay import exempt_activations
 
 
 class AdaShiftRunner(Runner):
@@ -46,6 +48,12 @@ class AdaShiftRunner(Runner):
             dataloader = {**dataloader, "persistent_workers": False}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        built = super().build_optim_wrapper(optim_wrapper)
+        for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
+            exempt_activations(wrapper.optimizer, self.model)
+        return built
+
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
         """Scale linearly. Unlike mmengine, count accumulated steps and log the resulting rate."""
         auto_scale_lr = auto_scale_lr or {}
@@ -69,6 +77,7 @@ class AdaShiftRunner(Runner):
     def train(self) -> nn.Module:
         self._starts_training = not self._resume
         self.register_hook(FiniteLossHook())
+        self.register_hook(PWLUWarmUpHook())
         return super().train()
 
     def _init_model_weights(self) -> None:
@@ -91,6 +100,7 @@ class AdaShiftRunner(Runner):
             )
         # On resume mmengine would run this text as Python.
         checkpoint.get("meta", {}).pop("config", None)
+        checkpoint["state_dict"] = as_whole_model(self._bare_model(), checkpoint["state_dict"])
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         trained = strict or not self._starts_training
         load_model(self._bare_model(), checkpoint["state_dict"], filename, trained=trained)

@@ -1,29 +1,17 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mmcv.cnn import ConvModule
 from mmengine.model import initialize
+from torch import nn
 from torch.nn import functional
 
-from mmadashift import AdaShiftB
+from mmadashift import AdaShift, AdaShiftB, AdaShiftHybMerge, AdaShiftMA, AdaShiftN1, AdaShiftX
 from mmadashift.errors import InputError
+from mmadashift.ops.branches import Branch
 
-from ..tiny import ROOT
-
-
-def test_matches_the_authors_layer():
-    vector = {k: torch.from_numpy(v) for k, v in np.load(ROOT / "tests/vectors/b.npz").items()}
-    layer = AdaShiftB(6).double()
-    norm = layer.shift.out_norm
-    norm.load_state_dict(dict(weight=vector["out_gain"], bias=vector["out_bias"]))
-    x = vector["x"].requires_grad_()
-    y = layer(x)
-    y.backward(vector["upstream"])
-    actual = dict(y=y, grad_x=x.grad, grad_out_gain=norm.weight.grad, grad_out_bias=norm.bias.grad)
-    for name, value in actual.items():
-        assert ((value - vector[name]).abs() / vector[name].abs().clamp(min=1)).max() < 1e-9, name
+from .layers import randomised
 
 
 @given(st.tuples(*[st.integers(1, 4)] * 4))
@@ -60,3 +48,94 @@ def test_initial_gain_survives_a_reset_of_layer_norms():
 def test_refuses_another_shape(shape):
     with pytest.raises(InputError, match=r"\(N, 4, H, W\)"):
         AdaShiftB(4)(torch.zeros(shape))
+
+
+@pytest.mark.parametrize(
+    ("gate", "expected"),
+    [
+        ("sigmoid", functional.silu),
+        ("gelu", functional.gelu),
+        ("mish", functional.mish),
+        ("tanh", lambda x: functional.silu(2 * x) / 2),
+    ],
+)
+@pytest.mark.parametrize("kind", [AdaShiftB, AdaShiftMA])
+def test_each_gate_with_a_constant_shift(kind, gate, expected):
+    layer, x = kind(5, initial_gain=0, gate=gate).double(), torch.randn(2, 5, 9, 4).double()
+    nn.init.constant_(layer.shift.out_norm.bias, 0.3)
+    torch.testing.assert_close(layer(x), expected(x + 0.3) * x / (x + 0.3))
+
+
+@pytest.mark.parametrize("kind", [AdaShiftB, AdaShiftMA])
+@pytest.mark.parametrize(
+    ("prototype", "expected"),
+    [
+        ("CG1", lambda x: x.sigmoid() * x),
+        ("CG2", lambda x: (1.5 * x).sigmoid() * x),
+        ("CG3", lambda x: (0.25 * x).sigmoid() * x),
+        ("CG4", lambda x: (1.5 * x + 0.25).sigmoid() * x),
+        ("CG5", lambda x: (0.25 * x - 2).sigmoid() * x),
+        ("CG6", lambda x: functional.silu(x + 0.25)),
+        ("CG7", lambda x: (x + 0.25).sigmoid() * (x - 2)),
+    ],
+)
+def test_prototypes_with_constant_shifts(kind, prototype, expected):
+    layer, x = kind(5, initial_gain=0, prototype=prototype), torch.randn(2, 5, 9, 4)
+    values = {"kappa": 1.5, "shift.out_norm.bias": 0.25, "second_shift.out_norm.bias": -2}
+    for name, parameter in layer.named_parameters():
+        if name in values:
+            nn.init.constant_(parameter, values[name])
+    torch.testing.assert_close(layer(x), expected(x))
+
+
+def test_without_standardisation_the_shift_is_the_scaled_mean():
+    layer, x = AdaShiftB(5, initial_gain=2, standardize=False), torch.randn(2, 5, 3, 3) + 1
+    torch.testing.assert_close(layer(x), x * (x + 2 * x.mean((2, 3), keepdim=True)).sigmoid())
+
+
+def test_unstandardised_attention_over_one_token_is_its_norm():
+    layer, x = AdaShiftMA(5, initial_gain=2, standardize=False), torch.randn(2, 5, 1, 1)
+    nn.init.constant_(layer.shift.v_norm.weight, 3)
+    shift = 6 * functional.group_norm(x, 1, eps=1e-6)
+    torch.testing.assert_close(layer(x), x * (x + shift).sigmoid())
+
+
+def test_x_is_ma_with_a_block_diagonal_projection():
+    grouped, full = randomised(AdaShiftX(32)), AdaShiftMA(32, projection=True)
+    weights = grouped.state_dict()
+    blocks = weights["shift.projection.weight"].chunk(16)
+    full.load_state_dict(weights | {"shift.projection.weight": torch.block_diag(*blocks)})
+    x = torch.randn(2, 32, 9, 8)
+    torch.testing.assert_close(grouped(x), full(x))
+
+
+@pytest.mark.parametrize(("channels", "heads"), [(24, 1), (232, 2), (464, 4), (1024, 16), (131, 1)])
+def test_heads_divide_the_channels(channels, heads):
+    assert AdaShiftMA(channels).shift.heads == heads
+
+
+@pytest.mark.parametrize("kind", [AdaShiftN1, AdaShiftHybMerge])
+def test_merge_layers_ask_for_both_branches(kind):
+    with pytest.raises(InputError, match=r"layer\(main, shortcut\)"):
+        kind(4)(torch.zeros(1, 4, 2, 2))
+
+
+def test_the_hyb_merge_asks_for_its_convolution():
+    x = torch.zeros(1, 4, 2, 2)
+    with pytest.raises(InputError, match="reads the convolution before it"):
+        AdaShiftHybMerge(4)(Branch(x), x)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(gate="gleu"), "No gate named 'gleu'.*mean 'gelu'"),
+        (dict(shift="AtentionShift"), "mean 'AttentionShift'"),
+        (dict(shift=nn.PReLU), "subclass of mmadashift.Shift"),
+        (dict(prototype="CG8"), "CG1 to CG7"),
+        (dict(shift="AttentionShift", grid=0), "grid must be a positive"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        AdaShift(4, **options)

@@ -11,30 +11,13 @@ from torch import nn
 
 from mmadashift import AdaShiftB, AdaShiftResNet
 from mmadashift.errors import InputError
+from mmadashift.ops.branches import Branch
 
 from ..tiny import BACKBONE
+from .comparing import assert_same_outputs, count_parameters, randomised
 
 NARROW = dict(stem_channels=8, base_channels=4, out_indices=(0, 1, 2, 3))
 DILATED = dict(strides=(1, 2, 1, 1), dilations=(1, 1, 2, 4))
-
-
-def randomised(model):
-    """Make every norm and shift differ, so that a swapped or skipped one shows."""
-    for value in model.state_dict().values():
-        if value.ndim == 1:
-            value.uniform_(0.5, 1.0)
-    return model
-
-
-def assert_same_outputs(ours, stock):
-    x = torch.randn(2, 3, 67, 45)
-    for training in (False, True):
-        outputs = []
-        for model in (ours, stock):
-            model.train(training)
-            torch.manual_seed(1)
-            outputs.append(model(x))
-        torch.testing.assert_close(*outputs, rtol=0, atol=0)
 
 
 def adashift_sites(model):
@@ -42,19 +25,20 @@ def adashift_sites(model):
 
 
 @pytest.mark.parametrize(
-    ("depth", "act_cfg", "count"),
+    ("act_cfg", "counts"),
     [
-        (14, "relu", 10_064_936),
-        (26, "relu", 15_995_176),
-        (50, "relu", 25_557_032),
-        (14, "adashift-b", 10_076_584),
-        (26, "adashift-b", 16_018_344),
-        (50, "adashift-b", 25_602_472),
+        ("relu", [10_064_936, 15_995_176, 25_557_032]),
+        ("adashift-b", [10_076_584, 16_018_344, 25_602_472]),
+        ("adashift-ma", [10_115_624, 16_091_944, 25_742_888]),
+        ("adashift-ma-n3", [10_834_984, 17_530_664, 28_348_456]),
+        ("adashift-hyb", [10_799_464, 17_459_624, 28_208_744]),
+        ("iieu-b", [10_093_928, 16_041_448, 25_636_712]),
     ],
 )
-def test_parameter_counts_are_the_authors(depth, act_cfg, count):
-    model = nn.ModuleList([AdaShiftResNet(depth, act_cfg), nn.Linear(2048, 1000)])
-    assert sum(parameter.numel() for parameter in model.parameters()) == count
+def test_parameter_counts_are_the_authors(act_cfg, counts):
+    head = nn.Linear(2048, 1000)
+    models = [AdaShiftResNet(depth, act_cfg) for depth in (14, 26, 50)]
+    assert [count_parameters(model, head) for model in models] == counts
 
 
 @pytest.mark.parametrize("stock_type", [ClsResNet, DetResNet, SegResNet])
@@ -194,16 +178,82 @@ def test_initial_values(options, gain):
     [
         (dict(depth=20), "depth must be one of"),
         (dict(stock_stages=5), "between -1 and 4"),
-        (dict(act_cfg="adashift_b"), "Choose from relu, adashift-b"),
+        (dict(act_cfg="adashift_b"), "mean 'adashift-b'.*Choose from relu, adashift-b"),
         (dict(act_cfg=None), "scheme name or a dict"),
         (dict(act_cfg=dict(type="AdaShiftQ")), "No activation named 'AdaShiftQ'"),
         (dict(act_cfg=dict(type="AdaShiftB", channels=8)), "Leave channels out"),
         (dict(act_cfg=dict(act4=dict(type="ReLU"))), "no site 'act4'"),
         (dict(act_cfg=dict(act1="relu")), "must be a dict with a type"),
         (dict(act_cfg=dict(type="ReLU", act1=dict(type="SiLU"))), "_delete_=True"),
+        (dict(act_cfg=dict(type="AdaShiftB", scheme="relu")), "_delete_=True"),
+        (dict(act_cfg=dict(type="AdaShiftMA", gird=8)), "no option 'gird'.*mean 'grid'"),
+        (dict(act_cfg=dict(scheme="adashift-b", released=True)), "no option 'released'"),
+        (dict(act_cfg=dict(type="AdaShiftN1")), "act3 alone, not stem"),
         (dict(depth=18, act_cfg=dict(act2=dict(type="SiLU"))), "has no act2"),
     ],
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         AdaShiftResNet(**{**BACKBONE, **options})
+
+
+def test_hyb_starts_as_its_authors_do():
+    model = AdaShiftResNet(14, "adashift-hyb")
+    model.init_weights()
+    block = model.layer4[0]
+    assert not block.bn3.weight.any()
+    for weight in (block.conv1.weight, block.conv3.weight, block.act1.shift.projection.weight):
+        assert weight.std().item() == pytest.approx(0.02, rel=0.01)
+    gains = [
+        layer.shift.out_norm.weight[0].item() for layer in (block.act1, block.act2, block.act3)
+    ]
+    assert gains == pytest.approx([1, 0.01, 1e-6])
+
+
+def test_iieu_starts_its_convolutions_as_torch_does():
+    model = AdaShiftResNet(14, "iieu-b")
+    model.init_weights()
+    expected = nn.Conv2d(512, 2048, 1).weight.std().item()
+    assert model.layer4[0].conv3.weight.std().item() == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("depth", "act_cfg", "expected"),
+    [
+        (14, "adashift-ma-n1", "AdaShiftMA AdaShiftMA AdaShiftMA AdaShiftN1"),
+        (14, "adashift-ma-n2", "AdaShiftN2 AdaShiftN2 AdaShiftN2 AdaShiftMA"),
+        (14, "acon-c", "ReLU ReLU AconC ReLU"),
+        (14, "meta-acon", "ReLU ReLU MetaAconC ReLU"),
+        (18, "acon-c", "AconC AconC AconC AconC"),
+        (14, dict(type="Mish"), "Mish Mish Mish Mish"),
+    ],
+)
+def test_placement(depth, act_cfg, expected):
+    sites = AdaShiftResNet(**{**BACKBONE, "depth": depth}, act_cfg=act_cfg).activation_sites()
+    assert [type(site.activation).__name__ for site in sites[:4]] == expected.split()
+
+
+def test_a_scheme_option_reaches_the_layers_that_take_it():
+    act_cfg = dict(scheme="adashift-ma-n3", released=True, gate="gelu")
+    block = AdaShiftResNet(**BACKBONE, act_cfg=act_cfg).layer1[0]
+    assert block.act3.shift.released
+    assert {type(layer.gate).__name__ for layer in (block.act1, block.act3)} == {"GELUGate"}
+
+
+@pytest.mark.parametrize("act_cfg", ["adashift-ma-n3", "adashift-hyb", "iieu-b"])
+@pytest.mark.parametrize("index", [0, 1])
+def test_blocks_give_each_layer_what_it_reads(act_cfg, index):
+    block = randomised(AdaShiftResNet(26, act_cfg, **NARROW)).eval().layer2[index]
+
+    def step(conv, norm, x):
+        return Branch(norm(conv(x)), conv=conv, conv_input=x)
+
+    x = torch.randn(2, block.in_channels, 9, 7)
+    hidden = block.act2(step(block.conv2, block.bn2, block.act1(step(block.conv1, block.bn1, x))))
+    main = step(block.conv3, block.bn3, hidden)
+    shortcut = x if index else step(*block.downsample, x)
+    if act_cfg == "iieu-b":
+        expected = block.act3(main) + (x if index else block.act_res(shortcut))
+    else:
+        expected = block.act3(main, shortcut)
+    torch.testing.assert_close(block(x), expected)

@@ -1,10 +1,12 @@
 import pytest
 import torch
 from mmengine.runner import load_checkpoint
+from safetensors.torch import save_file
 from torch import nn
 
 from mmadashift import AdaShiftResNet
 from mmadashift.checkpoints.loading import load_model
+from mmadashift.checkpoints.reading import read_checkpoint
 from mmadashift.errors import InputError
 
 from ..tiny import BACKBONE, assert_same_weights
@@ -50,6 +52,8 @@ RELU = dict(act_cfg="relu")
         (RELU, dict(zero_init_residual=True)),
         ({}, dict(frozen_stages=1, norm_eval=True)),
         (dict(stock_stages=1), {}),
+        (dict(act_cfg="silu"), {}),
+        (dict(act_cfg="silu"), dict(act_cfg="silu", frozen_stages=1, norm_eval=True)),
     ],
     ids=str,
 )
@@ -59,7 +63,8 @@ def test_starts_that_work(load, saved, built):
         parameter.data.normal_()
     expected = {key: value.clone() for key, value in model.state_dict().items()}
     load(model, source)
-    assert_same_weights(model.state_dict(), expected | source.state_dict())
+    loaded = {k: v for k, v in source.state_dict().items() if k != "activation_record"}
+    assert_same_weights(model.state_dict(), expected | loaded)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +78,18 @@ def test_starts_that_work(load, saved, built):
         ({}, RELU, "AdaShift weights at the ReLU sites"),
         ({}, dict(stock_stages=1), "stock_stages=-1"),
         (dict(act_cfg=dict(type="PReLU")), {}, "not those of the AdaShiftB site"),
+        ({}, dict(act_cfg="adashift-ma"), "GlobalShift.*not those of the AdaShiftMA site"),
+        ({}, dict(act_cfg=dict(type="AdaShiftB", gate="gelu")), "SigmoidGate.*model has.*GELUGate"),
+        ({}, dict(act_cfg=dict(type="AdaShiftB", prototype="CG6")), "model has.*CG6"),
+        ({}, dict(act_cfg=dict(type="AdaShiftB", standardize=False)), "model has.*unstandardized"),
+        (dict(act_cfg="fractional-swish"), dict(act_cfg="fractional-tanh"), "has FractionalSwish"),
+        (dict(act_cfg="smu"), dict(act_cfg="smu-1"), "model has SMU1"),
+        (
+            dict(act_cfg="adashift-ma-n1"),
+            dict(act_cfg=dict(scheme="adashift-ma-n1", released=True)),
+            "model has.*released",
+        ),
+        (dict(act_cfg="silu"), dict(frozen_stages=0, **RELU), "SiLU weights at the ReLU site act1"),
         ({}, dict(depth=26), "leaves 12 of 29 backbone convolutions unloaded"),
         (dict(depth=26), {}, "convolutions that the backbone lacks: layer1.1.conv1"),
         (dict(base_channels=8), {}, "layer1.0.conv1.weight has shape"),
@@ -105,3 +122,21 @@ def test_a_new_head_starts_afresh_in_training_only():
 def test_a_backbone_alone_is_not_a_trained_model():
     with pytest.raises(InputError, match=r"start\.pth.*no weights for head\.weight"):
         load_model(whole(backbone()), backbone().state_dict(), "start.pth", trained=True)
+
+
+def test_the_record_survives_safetensors_and_half_precision():
+    weights = backbone(act_cfg="silu").state_dict()
+    save_file({key: value.half() for key, value in weights.items()}, "start.safetensors")
+    weights = read_checkpoint("start.safetensors")["state_dict"]
+    backbone(act_cfg="silu", frozen_stages=1).load_state_dict(weights)
+    with pytest.raises(InputError, match="SiLU weights at the Mish site"):
+        backbone(act_cfg="mish", frozen_stages=1).load_state_dict(weights)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(b'{"format": 3, "sites": {}}', "Upgrade mmadashift"), (b"{", "damaged")]
+)
+def test_a_record_that_cannot_be_read(text, message):
+    weights = backbone().state_dict() | dict(activation_record=torch.tensor(list(text)))
+    with pytest.raises(InputError, match=message):
+        backbone().load_state_dict(weights)

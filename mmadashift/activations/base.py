@@ -1,0 +1,91 @@
+"""What all our layers share: the call, the check of shapes and the precision."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..ops.branches import Branch, add_branches
+from ..ops.precision import widen, without_autocast
+
+
+class Activation(nn.Module):
+    """A layer for maps of shape (N, C, H, W). A subclass defines `formula`.
+
+    Args:
+        channels: C.
+        inplace: Has no effect. mmcv's ConvModule passes it to every activation.
+    """
+
+    # What the layer needs from its site, beyond the map.
+    needs_shortcut = False
+    needs_conv = False
+    # In a residual block, activate each branch before the sum instead of the sum.
+    precedes_sum = False
+
+    def __init__(self, channels: int, inplace: bool = False) -> None:
+        super().__init__()
+        if channels < 1:
+            raise InputError(
+                f"{type(self).__name__} needs at least one channel, got channels={channels}"
+            )
+        self.channels = channels
+
+    @property
+    def signature(self) -> str:
+        """Names the function that the layer computes. Checkpoints record it."""
+        return type(self).__name__
+
+    def undecayed_parameters(self) -> Iterator[nn.Parameter]:
+        """The parameters that take no weight decay under any recipe."""
+        return self.parameters()
+
+    def formula(self, x: Tensor) -> Tensor:
+        """The activation of a map in at least single precision."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor | Branch, shortcut: Tensor | Branch | None = None) -> Tensor:
+        """Activate x, or x + shortcut."""
+        if self.needs_shortcut and shortcut is None:
+            raise InputError(
+                f"{type(self).__name__} merges two branches: call it as layer(main, shortcut)."
+            )
+        return self.activate(self._branch(x), None if shortcut is None else self._branch(shortcut))
+
+    def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
+        x = add_branches(main, shortcut)
+        with without_autocast(x):
+            return self.formula(widen(x)).to(x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"channels={self.channels}"
+
+    def _branch(self, given: Tensor | Branch) -> Branch:
+        branch = given if isinstance(given, Branch) else Branch(given)
+        if branch.features.ndim != 4 or branch.features.shape[1] != self.channels:
+            raise InputError(
+                f"{type(self).__name__} expects a map of shape (N, {self.channels}, H, W), "
+                f"got {tuple(branch.features.shape)}"
+            )
+        return branch
+
+    def _source_of(self, branch: Branch) -> tuple[nn.Conv2d, Tensor]:
+        if branch.conv is None or branch.conv_input is None:
+            raise InputError(
+                f"{type(self).__name__} reads the convolution before it. Use it in one of our "
+                "backbones, or give it mmadashift.ops.branches.convolve(conv, norm, x)."
+            )
+        return branch.conv, branch.conv_input
+
+
+def run_site(layer: nn.Module, main: Branch, shortcut: Branch | None = None) -> Tensor:
+    """Apply any activation, ours or not, to the sum of the branches."""
+    if isinstance(layer, Activation):
+        return layer(main, shortcut)
+    return layer(add_branches(main, shortcut))
+
+
+def filled(size: int, value: float) -> nn.Parameter:
+    """A flat parameter, so that `flat_decay_mult` reaches it."""
+    return nn.Parameter(torch.full((size,), float(value)))

@@ -1,0 +1,1 @@
+"""The activations that the AdaShift paper compares with."""

@@ -1,0 +1,98 @@
+"""Reads a backbone's `act_cfg`, and builds its layers."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmengine.registry import MODELS
+from torch import nn
+
+from ..activations.adashift import AdaShift
+from ..errors import InputError, suggest
+from .schemes import SCHEMES, LayerConfig, Scheme
+
+ActConfig = str | Mapping[str, Any]
+
+
+def named_scheme(act_cfg: ActConfig) -> Scheme | None:
+    """The scheme that `act_cfg` names, if it is a name or dict(scheme=name, **options)."""
+    name = act_cfg.get("scheme") if isinstance(act_cfg, Mapping) else act_cfg
+    if not isinstance(name, str):
+        return None
+    if name not in SCHEMES:
+        raise InputError(
+            f"Unknown activation scheme {name!r}.{suggest(name, SCHEMES)} "
+            f"Choose from {', '.join(SCHEMES)}, or name a registered layer as dict(type=...)."
+        )
+    return SCHEMES[name]
+
+
+def layers_by_site(
+    act_cfg: ActConfig, sites: Sequence[str], *, is_resnet: bool, is_bottleneck: bool
+) -> dict[str, LayerConfig]:
+    """The config of each site that `act_cfg` fills. The others keep the stock activation."""
+    if not isinstance(act_cfg, str | Mapping) or not act_cfg:
+        raise InputError(f"act_cfg must be a scheme name or a dict, got {act_cfg!r}")
+    given: dict[str, Any] = dict(scheme=act_cfg) if isinstance(act_cfg, str) else dict(act_cfg)
+    if sum(("type" in given, "scheme" in given, not given.keys().isdisjoint(sites))) > 1:
+        raise InputError(
+            f"act_cfg takes a type, a scheme or sites, but it has {', '.join(given)}. "
+            "To replace an inherited act_cfg, add _delete_=True to it."
+        )
+    if "type" in given:
+        return dict.fromkeys(sites, given)
+    if scheme := named_scheme(act_cfg):
+        name = given.pop("scheme")
+        if scheme.layer is None and not is_resnet:
+            raise InputError(f"The scheme {name} exists for ResNets alone. Try adashift-ma.")
+        filled = ["act2"] if is_bottleneck and scheme.bottleneck_act2_only else sites
+        special = scheme.resnet if is_resnet else {}
+        return _with_options({s: special.get(s) or scheme.layer or {} for s in filled}, given)
+    for site, layer in given.items():
+        if site not in sites:
+            raise InputError(f"act_cfg has no site {site!r}. The sites are {', '.join(sites)}.")
+        if not isinstance(layer, Mapping) or "type" not in layer:
+            raise InputError(f"act_cfg.{site} must be a dict with a type, got {layer!r}")
+    return given
+
+
+def build_activation(layer: LayerConfig, **offered: Any) -> nn.Module:
+    """Build one site's own instance. Of `offered`, it gets what it takes and `layer` leaves out."""
+    if "channels" in layer:
+        raise InputError("Leave channels out of act_cfg: the backbone sets it for each site.")
+    accepted = _option_names(layer)
+    defaults = {name: value for name, value in offered.items() if name in accepted}
+    return MODELS.build({**defaults, **layer})
+
+
+def _with_options(layers: dict[str, LayerConfig], options: LayerConfig) -> dict[str, LayerConfig]:
+    """Give each option to those of a scheme's layers that take it."""
+    accepted = {site: _option_names(layer) for site, layer in layers.items()}
+    _refuse_unknown(options, [name for names in accepted.values() for name in names], "The scheme")
+    return {
+        site: {**layer, **{name: options[name] for name in options if name in accepted[site]}}
+        for site, layer in layers.items()
+    }
+
+
+def _option_names(layer: LayerConfig) -> list[str]:
+    with MODELS.switch_scope_and_registry(layer.get("_scope_")) as registry:
+        kind = registry.get(layer["type"]) if isinstance(layer["type"], str) else layer["type"]
+    if kind is None:
+        nearest = suggest(layer["type"], MODELS.module_dict)
+        raise InputError(f"No activation named {layer['type']!r} is registered.{nearest}")
+    parameters = inspect.signature(kind).parameters
+    names = [name for name, each in parameters.items() if each.kind < each.VAR_KEYWORD]
+    if isinstance(kind, type) and issubclass(kind, AdaShift):
+        names += kind.option_names(layer.get("shift"))
+    elif len(names) < len(parameters):
+        return names
+    given = {name: None for name in layer if name not in ("type", "_scope_")}
+    _refuse_unknown(given, names, kind.__name__)
+    return names
+
+
+def _refuse_unknown(options: LayerConfig, known: Sequence[str], owner: str) -> None:
+    for name in options:
+        if name not in known:
+            raise InputError(f"{owner} has no option {name!r}.{suggest(name, known)}")

@@ -1,0 +1,93 @@
+"""MobileNetV2 and ShuffleNetV2 with a choice of activation at each site."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mmcv.cnn import ConvModule
+from mmpretrain.models.backbones import MobileNetV2, ShuffleNetV2
+from torch import Tensor, nn
+
+from ..activations.base import run_site
+from ..ops.branches import convolve
+from .act_cfg import ActConfig, layers_by_site
+from .resnet import KAIMING_INIT, UNIT_NORM_INIT
+from .sited import SitedBackbone, Slot
+
+SITES = ("stem", "act1", "act2", "final")
+
+
+class SitedConvModule(ConvModule):
+    """Hands its convolution and norm to the activation."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = convolve(self.conv, self.norm, x)
+        return run_site(self.activate, branch) if self.with_activation else branch.evaluate()
+
+
+class _ConvModuleBackbone(SitedBackbone):
+    def __init__(
+        self,
+        widen_factor: float = 1.0,
+        act_cfg: ActConfig = "adashift-ma",
+        *,
+        stock_stages: int = -1,
+        init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        layers = layers_by_site(act_cfg, SITES, is_resnet=False, is_bottleneck=False)
+        super().__init__(widen_factor=widen_factor, init_cfg=init_cfg, **kwargs)
+        for module in self.modules():
+            if type(module) is ConvModule:
+                # The stock blocks take no other class for their parts.
+                module.__class__ = SitedConvModule
+        self.place_activations(layers, stock_stages)
+        self._freeze_stages()
+
+    def _slot(self, stage: int, site: str, path: str) -> Slot:
+        module: Any = self.get_submodule(path)
+        return Slot(stage, site, f"{path}.activate", module.out_channels, module.norm)
+
+
+class AdaShiftMobileNetV2(_ConvModuleBackbone, MobileNetV2):
+    """mmpretrain's MobileNetV2, whose stock activation is ReLU6.
+
+    The sites are stem, act1 (after a block's expansion), act2 (after its depthwise convolution)
+    and final (after the last convolution, which counts as stage 8).
+    """
+
+    stock_activation = nn.ReLU6
+    default_init_cfg = (KAIMING_INIT, UNIT_NORM_INIT)
+
+    def slots(self) -> Iterator[Slot]:
+        yield self._slot(0, "stem", "conv1")
+        for stage, name in enumerate(self.layers[:-1], start=1):
+            for index, block in enumerate(getattr(self, name)):
+                # A block that does not expand starts with its depthwise convolution.
+                sites = ("act1", "act2")[3 - len(block.conv) :]
+                for position, site in enumerate(sites):
+                    yield self._slot(stage, site, f"{name}.{index}.conv.{position}")
+        yield self._slot(len(self.layers), "final", "conv2")
+
+
+class AdaShiftShuffleNetV2(_ConvModuleBackbone, ShuffleNetV2):
+    """mmpretrain's ShuffleNetV2.
+
+    The sites are stem, act1 (before a block's depthwise convolution), act2 (at the end of each
+    branch) and final (after the last convolution, which counts as stage 4).
+    """
+
+    stock_activation = nn.ReLU
+    # The stock init_weights sets every value by itself.
+    default_init_cfg = ()
+
+    def slots(self) -> Iterator[Slot]:
+        yield self._slot(0, "stem", "conv1")
+        *stages, _ = self.layers
+        for stage, blocks in enumerate(stages):
+            for index, block in enumerate(blocks):
+                path = f"layers.{stage}.{index}"
+                if block.stride > 1:
+                    yield self._slot(stage + 1, "act2", f"{path}.branch1.1")
+                yield self._slot(stage + 1, "act1", f"{path}.branch2.0")
+                yield self._slot(stage + 1, "act2", f"{path}.branch2.2")
+        yield self._slot(len(stages) + 1, "final", f"layers.{len(stages)}")

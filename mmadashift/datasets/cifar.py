@@ -1,0 +1,127 @@
+"""CIFAR-10 and CIFAR-100 (Krizhevsky 2009), from the official archive or from folders of images."""
+
+import pickle
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from mmcv.transforms import LoadImageFromFile
+from mmpretrain.datasets import CIFAR10, CIFAR100, CustomDataset
+
+from ..errors import InputError, abridge
+
+_OFFICIAL = {10: CIFAR10, 100: CIFAR100}
+
+
+class CIFARDataset(CustomDataset):
+    """Gives BGR images from either form, where mmpretrain's own class gives RGB. Downloads nothing.
+
+    Args:
+        data_root: The archive ("python version"), its unpacked folder, a folder that holds either,
+            or a folder with train/CLASS/ and test/CLASS/.
+        num_classes: 10 or 100 for an archive; for folders, how many there are.
+        split: "train" or "test".
+    """
+
+    def __init__(
+        self, data_root: str, num_classes: int = 100, split: str = "train", **kwargs: Any
+    ) -> None:
+        if split not in ("train", "test"):
+            raise InputError(f"split must be train or test, got {split!r}")
+        self.num_classes, self.split = num_classes, split
+        root = Path(data_root).expanduser()
+        self.archive = self._find_archive(root)
+        if self.archive:
+            kwargs["metainfo"] = kwargs.get("metainfo") or _OFFICIAL[num_classes].METAINFO
+        super().__init__(data_prefix=str(self.archive or root / split), **kwargs)
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        if not self.archive:
+            self._check_folders()
+            return super().load_data_list()
+        try:
+            batches = dict(self._read_batches(self.archive))
+            ordered = [batches[name] for name in self._batch_names()]
+            planes = np.concatenate([batch["data"] for batch in ordered]).reshape(-1, 3, 32, 32)
+            key = "labels" if self.num_classes == 10 else "fine_labels"
+            labels = [label for batch in ordered for label in batch[key]]
+        except Exception as error:  # Gzip, tar and pickle each have errors of their own.
+            raise InputError(
+                f"{self.archive} is not a whole CIFAR-{self.num_classes} archive "
+                f"({type(error).__name__}: {error})."
+            ) from error
+        images = np.ascontiguousarray(planes[:, ::-1].transpose(0, 2, 3, 1))
+        return [
+            dict(img=image, gt_label=int(label))
+            for image, label in zip(images, labels, strict=True)
+        ]
+
+    def _batch_names(self) -> list[str]:
+        return [name for name, _ in getattr(_OFFICIAL[self.num_classes], f"{self.split}_list")]
+
+    def _find_archive(self, root: Path) -> Path | None:
+        if self.num_classes not in _OFFICIAL:
+            return None
+        official, batch = _OFFICIAL[self.num_classes], self._batch_names()[0]
+        unpacked = [
+            each for each in (root, root / official.base_folder) if (each / batch).is_file()
+        ]
+        packed = [each for each in (root, root / official.filename) if each.is_file()]
+        return next(iter(unpacked + packed), None)
+
+    def _read_batches(self, source: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+        if source.is_dir():
+            for name in self._batch_names():
+                with (source / name).open("rb") as file:
+                    yield name, _ArrayUnpickler(file).load()
+            return
+        with tarfile.open(source) as archive:
+            for member in archive:
+                name = Path(member.name).name
+                if name in self._batch_names() and (packed := archive.extractfile(member)):
+                    yield name, _ArrayUnpickler(packed).load()
+
+    def _check_folders(self) -> None:
+        """Labels are the folders' positions, so a stray or missing one would shift them."""
+        own = Path(self.img_prefix)
+        other = own.with_name("test" if self.split == "train" else "train")
+        names = _folder_names(own)
+        if other.is_dir() and (odd := names ^ _folder_names(other)):
+            raise InputError(
+                f"{own} and {other} must have the same class folders, but only one of them has "
+                f"{abridge(sorted(odd))}."
+            )
+        if len(names) != self.num_classes:
+            raise InputError(
+                f"{own} has {len(names)} class folders, but the config has {self.num_classes} "
+                "classes. Set num_classes in the data sets and in model.head."
+            )
+
+
+class LoadCIFARImage(LoadImageFromFile):
+    """Reads the file, unless the archive has supplied the image."""
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
+        if "img" not in results:
+            return super().transform(results)
+        shape = results["img"].shape[:2]
+        return dict(results, img_shape=shape, ori_shape=shape)
+
+
+def _folder_names(parent: Path) -> set[str]:
+    return {each.name for each in parent.iterdir() if each.is_dir()}
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Builds plain containers and arrays, and runs nothing else."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin1")
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_array = module.startswith("numpy") and name in ("_reconstruct", "ndarray", "dtype")
+        if not is_array and (module, name) != ("_codecs", "encode"):
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
+        return super().find_class(module, name)

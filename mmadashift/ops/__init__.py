@@ -1,0 +1,1 @@
+"""Tensor functions behind the activation layers. They import nothing from OpenMMLab."""
