@@ -1,7 +1,10 @@
 # ResNet-50 on ImageNet from scratch, 120 + 10 epochs.
-_base_ = ["_base_/imagenet.py", "_base_/adashift_resnet50.py", "_base_/runtime.py"]
-
-default_scope = "mmpretrain"
+_base_ = [
+    "_base_/imagenet.py",
+    "_base_/adashift_resnet50.py",
+    "_base_/classification.py",
+    "_base_/runtime.py",
+]
 
 model = dict(
     type="ImageClassifier",
@@ -28,12 +31,3 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", T_max=120, eta_min_ratio=1e-4, end=121),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=130, val_interval=1)
-val_cfg = dict()
-test_cfg = dict()
-
-default_hooks = dict(
-    checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=3),
-    logger=dict(type="LoggerHook", interval=100),
-)
-env_cfg = dict(mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0), dist_cfg=dict())
-visualizer = dict(type="UniversalVisualizer", vis_backends=[dict(type="LocalVisBackend")])

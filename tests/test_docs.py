@@ -1,20 +1,82 @@
 import re
+from pathlib import Path
 
-from .tiny import CONFIGS, ROOT
+import pytest
+import torch
+from mmengine.analysis import FlopAnalyzer
+from mmengine.config import Config
+from mmengine.registry import MODELS
+
+from mmadashift.backbones.schemes import SCHEMES
+from mmadashift.cli.comparison_lists import select_row
+from mmadashift.cli.configs import shipped_configs
+
+from .tiny import CONFIGS, ROOT, experiment
+
+
+def read_page(page):
+    return (ROOT / "docs" / page).read_text("utf-8")
 
 
 def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", read_page(page), re.DOTALL)
 
 
-def test_component_examples_do_what_the_page_says():
-    names = {}
-    for block in python_blocks("components.md"):
+def run_blocks(page):
+    names = {"__name__": __name__}
+    for block in python_blocks(page):
         exec(block, names)
+    return names
+
+
+def test_activation_examples_do_what_the_page_says():
+    names = run_blocks("activations.md")
     assert names["y"].shape == (1, 64, 7, 9)
+    layer, x = names["custom"].act1, torch.randn(1, 64, 6, 3)
+    means = x.unflatten(2, (3, 2)).mean(3).repeat_interleave(2, dim=2)
+    shift = 0.01 * (means - x.mean((2, 3), keepdim=True))
+    torch.testing.assert_close(layer(x), x * (x + shift + 3).clamp(0, 6) / 6)
+    names["custom"](torch.randn(2, 3, 64, 64))[-1].sum().backward()
+    assert layer.shift.gain.grad.any()
+
+
+def test_backbone_examples_do_what_the_page_says():
+    names = run_blocks("backbones.md")
     assert not names["backbone"].conv1.weight.requires_grad
+    assert names["convnext"](torch.randn(1, 3, 32, 64))[0].shape == (1, 96, 8, 16)
 
 
 def test_the_inheritance_example_is_the_shipped_config():
     (block,) = python_blocks("configs.md")
     assert (CONFIGS / "examples/camvid_adashift_b.py").read_text().endswith(block)
+
+
+def test_the_example_list_selects_its_rows():
+    (block,) = python_blocks("experiments.md")
+    Path("mine.py").write_text(block.replace("cifar/", f"{CONFIGS}/cifar/"))
+    cfg = Config.fromfile("mine.py")
+    select_row(cfg, "deeper")
+    assert (cfg.model.backbone.act_cfg, cfg.model.backbone.depth) == ("adashift-ma", 110)
+
+
+def test_the_pages_name_every_list_and_scheme():
+    named = set(re.findall(r"`((?:compare|imagenet)_\w+)`", read_page("experiments.md")))
+    assert (
+        {name for name in shipped_configs() if "compare" in name} <= named <= {*shipped_configs()}
+    )
+    pages = (read_page("backbones.md") + read_page("activations.md")).lower()
+    assert [scheme for scheme in SCHEMES if f"`{scheme}`" not in pages] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "size", "parameters", "flops", "unit"),
+    re.findall(
+        r"`(\w+)` \| `(\S+)` \| (224|32)×\d+ \| ([\d,]+) \| ([\d.]+)([MG])",
+        read_page("experiments.md"),
+    ),
+)
+def test_the_classifiers_counts(name, row, size, parameters, flops, unit):
+    model = MODELS.build(experiment(name, row).model).eval()
+    assert f"{sum(parameter.numel() for parameter in model.parameters()):,}" == parameters
+    counted = FlopAnalyzer(model, torch.zeros(1, 3, int(size), int(size))).total()
+    assert counted == pytest.approx(float(flops) * dict(M=1e6, G=1e9)[unit], rel=5e-4)

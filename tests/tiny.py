@@ -1,15 +1,20 @@
 """Narrow versions of the three entry configs, with generated data in the official layouts."""
 
+import copy
 import subprocess
 import sys
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
+from mmengine.config import Config
+from mmengine.registry import init_default_scope
 from PIL import Image
 
 from mmadashift.cli import main
+from mmadashift.cli.comparison_lists import select_row
+from mmadashift.cli.configs import shipped_configs
 from mmadashift.datasets.shapes import write_shapes
 
 ROOT = Path(__file__).parents[1]
@@ -119,6 +124,18 @@ class Project:
         options = ["model.backbone.act_cfg=relu", "train_cfg.max_epochs=1"]
         assert self.train("--cfg-options", *options, work_dir=self.folder / "relu") == 0
         return self.folder / "relu/epoch_1.pth"
+
+
+@cache
+def read_shipped(name):
+    return Config.fromfile(shipped_configs()[name])
+
+
+def experiment(name, row=None):
+    cfg = copy.deepcopy(read_shipped(name))
+    select_row(cfg, row)
+    init_default_scope(cfg.default_scope)
+    return cfg
 
 
 def run(*arguments):

@@ -1,0 +1,3 @@
+_base_ = ["../imagenet_adashift_b.py", "../_base_/resnet_rows.py"]
+
+model = dict(backbone=dict(depth=26))

@@ -1,0 +1,121 @@
+"""Every shipped config, and every row of every comparison list."""
+
+import copy
+
+import pytest
+import torch
+from mmdet.testing import demo_mm_inputs
+from mmengine.dataset import Compose
+from mmengine.model import revert_sync_batchnorm
+from mmengine.optim import build_optim_wrapper
+from mmengine.registry import MODELS
+from mmengine.structures import PixelData
+from mmpretrain.structures import DataSample
+from mmseg.structures import SegDataSample
+
+from mmadashift.cli.comparison_lists import select_row
+from mmadashift.cli.configs import shipped_configs
+
+from ..tiny import experiment, read_shipped, run
+
+
+def distinct_models():
+    seen = {}
+    for name in shipped_configs():
+        for row in read_shipped(name).get("rows", [None]):
+            cfg = copy.deepcopy(read_shipped(name))
+            select_row(cfg, row)
+            seen.setdefault(str(cfg.model), (name, row))
+    return list(seen.values())
+
+
+def tiny_batch(scope):
+    if scope == "mmdet":
+        return demo_mm_inputs(2, [[3, 64, 64]] * 2, num_classes=3)
+    if scope == "mmseg":
+        label = PixelData(data=torch.randint(3, (1, 32, 32)))
+        samples = [SegDataSample(gt_sem_seg=label.clone()) for _ in range(2)]
+    else:
+        samples = [DataSample().set_gt_label(label) for label in range(2)]
+    return dict(inputs=list(torch.randint(256, (2, 3, 32, 32))), data_samples=samples)
+
+
+@pytest.mark.parametrize(("name", "row"), distinct_models())
+def test_a_step_reaches_every_trainable_parameter(name, row):
+    cfg = experiment(name, row)
+    if cfg.default_scope == "mmseg":
+        cfg.model.data_preprocessor.size = (32, 32)
+    model = MODELS.build({"data_preprocessor": cfg.get("data_preprocessor"), **cfg.model}).train()
+    model = revert_sync_batchnorm(model)
+    wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
+    # Keep the gradients, to look at them.
+    wrapper.zero_grad = lambda: None
+    losses = model.train_step(tiny_batch(cfg.default_scope), wrapper)
+    assert losses["loss"].isfinite()
+    trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    optimised = {id(p) for group in wrapper.optimizer.param_groups for p in group["params"]}
+    assert [n for n, p in trainable.items() if p.grad is None or id(p) not in optimised] == []
+    assert all(parameter.isfinite().all() for parameter in trainable.values())
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_config_is_seeded_and_scales_its_rate(name):
+    assert read_shipped(name).randomness == dict(seed=0, deterministic=True)
+    assert read_shipped(name).auto_scale_lr.enable
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_configs() if name.startswith("imagenet")]
+)
+def test_imagenet_pipelines_run(projects, name):
+    cfg = experiment(name)
+    for loader in (cfg.train_dataloader, cfg.test_dataloader):
+        sample = Compose(loader.dataset.pipeline)(
+            dict(img_path=str(projects["imagenet"].val_images[0]))
+        )
+        assert sample["inputs"].shape == (3, 224, 224)
+
+
+@pytest.mark.parametrize("name", ["compare_coco_retinanet", "compare_kitti_materials"])
+def test_each_row_takes_the_last_checkpoint_of_its_imagenet_row(name):
+    for row in read_shipped(name).rows:
+        backbone = experiment(name, row).model.backbone
+        source = experiment("compare_imagenet_resnet50", row)
+        assert backbone.act_cfg == source.model.backbone.act_cfg
+        last = f"work_dirs/compare_imagenet_resnet50/{row}/epoch_{source.train_cfg.max_epochs}.pth"
+        assert backbone.init_cfg.checkpoint == last
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "millions"),
+    [
+        ("compare_coco_retinanet", "meta-acon", 37.9),
+        ("compare_kitti_materials", "meta-acon", 31.9),
+        ("compare_cifar10_fractional", "fractional-relu", 11.2),
+    ],
+)
+def test_parameters_round_to_the_published_figure(name, row, millions):
+    model = MODELS.build(experiment(name, row).model)
+    count = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    assert count / 1e6 == pytest.approx(millions, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["compare_cifar100_gates"], "needs --row. Its rows are unshifted-sigmoid"),
+        (["compare_cifar100_gates", "--row", "b-gleu"], "Did you mean 'b-gelu'?"),
+        (["imagenet_relu", "--row", "relu"], "has no rows"),
+    ],
+)
+def test_a_wrong_row_is_named(arguments, message, capsys):
+    assert run("train", *arguments) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_row_without_its_imagenet_checkpoint_says_what_to_do(projects, capsys):
+    data = ["--data-root", projects["kitti_materials"].data]
+    assert run("train", "compare_kitti_materials", "--row", "smu", *data) == 1
+    error = capsys.readouterr().err
+    assert "compare_imagenet_resnet50/smu/epoch_130.pth" in error
+    assert "--pretrained" in error
