@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from ..errors import InputError, suggest
 from ..ops.branches import Branch
+from ..ops.fused.pointwise import sigmoid_gate
+from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel, pool_patches, spread_patches
 from ..ops.precision import widen, without_autocast
 from .base import Activation, filled
-from .gates import GATES
+from .gates import GATES, SigmoidGate
 from .merge_shifts import MergeShift
 from .prototypes import PROTOTYPES
 from .shifts import GlobalShift, Shift
@@ -56,6 +58,7 @@ class AdaShift(Activation):
         self.shift, self.second_shift = [*shifts, None, None][:2]
         self.gate = _find_part(gate, "gate", GATES)()
         self.kappa = filled(channels, 1) if has_kappa else None
+        self.has_kernel = prototype is None and type(self.gate) is SigmoidGate
         if isinstance(self.shift, MergeShift):
             self.needs_shortcut, self.needs_conv = True, self.shift.needs_conv
 
@@ -75,10 +78,15 @@ class AdaShift(Activation):
         # The recipes decide: those for classification exempt flat parameters, the others nothing.
         return iter(())
 
+    def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
+        # The site outlives this call, and must not keep the maps alive.
+        convs = self._convs(branches)
+        return sigmoid_gate(
+            lambda means: self.shift(*means, *convs), self.shift.grid, self.needs_shortcut
+        )
+
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
         branches = [main] if shortcut is None else [main, shortcut]
-        if self.needs_conv:
-            self._source_of(main)
         maps = [branch.evaluate() for branch in branches]
         total = sum(maps[1:], maps[0])
         with without_autocast(total):
@@ -87,14 +95,13 @@ class AdaShift(Activation):
             shifts = []
             for shift in filter(None, (self.shift, self.second_shift)):
                 means = [pool_patches(source, shift.grid) for source in sources]
-                shifts.append(spread_patches(self._shift(shift, means, branches), x, shift.grid))
+                shifts.append(spread_patches(shift(*means, *self._convs(branches)), x, shift.grid))
             kappa = None if self.kappa is None else per_channel(self.kappa)
             argument, carrier = PROTOTYPES[self.prototype].terms(x, kappa, *shifts)
             return (carrier * self.gate(argument)).to(total.dtype)
 
-    def _shift(self, shift: Shift, means: Sequence[Tensor], branches: Sequence[Branch]) -> Tensor:
-        convs = [branch.conv for branch in branches] if self.needs_shortcut else []
-        return shift(*means, *convs)
+    def _convs(self, branches: Sequence[Branch]) -> list[nn.Conv2d | None]:
+        return [branch.conv for branch in branches] if self.needs_shortcut else []
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", prototype={self.prototype}" if self.prototype else "")

@@ -1,12 +1,14 @@
 """What all our layers share: the call, the check of shapes and the precision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..ops.branches import Branch, add_branches
+from ..ops.fused.dispatch import may_fuse, try_fused
+from ..ops.fused.site import Pointwise
 from ..ops.precision import widen, without_autocast
 
 
@@ -23,6 +25,7 @@ class Activation(nn.Module):
     needs_conv = False
     # In a residual block, activate each branch before the sum instead of the sum.
     precedes_sum = False
+    has_kernel = False
 
     def __init__(self, channels: int, inplace: bool = False) -> None:
         super().__init__()
@@ -45,13 +48,26 @@ class Activation(nn.Module):
         """The activation of a map in at least single precision."""
         raise NotImplementedError
 
+    def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
+        """The same function for the fused kernels, in a layer that `has_kernel`."""
+        raise NotImplementedError
+
     def forward(self, x: Tensor | Branch, shortcut: Tensor | Branch | None = None) -> Tensor:
         """Activate x, or x + shortcut."""
         if self.needs_shortcut and shortcut is None:
             raise InputError(
                 f"{type(self).__name__} merges two branches: call it as layer(main, shortcut)."
             )
-        return self.activate(self._branch(x), None if shortcut is None else self._branch(shortcut))
+        main = self._branch(x)
+        other = None if shortcut is None else self._branch(shortcut)
+        if self.needs_conv:
+            self._source_of(main)
+        branches = [main] if other is None else [main, other]
+        if self.has_kernel and may_fuse(*(branch.features for branch in branches)):
+            fused = try_fused(branches, self.pointwise(branches))
+            if fused is not None:
+                return fused
+        return self.activate(main, other)
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
         x = add_branches(main, shortcut)

@@ -1,13 +1,16 @@
 """Fractional derivatives of activations, of a learned order (Zamora Esquivel et al., ICPR 2020)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..ops.branches import Branch
 from ..ops.curve_tables import DEGREES, curve_basis
 from ..ops.fractional import fractional_curve, fractional_relu, ramp_gain
+from ..ops.fused import pointwise
+from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel
 from ..ops.precision import widen
 from .base import Activation, filled
@@ -48,6 +51,10 @@ class FractionalReLU(FractionalActivation):
     """y = x^(1-a) / Γ(2-a) for x > 0: from ReLU at order 0 to the step at order 1."""
 
     max_order = 1
+    has_kernel = True
+
+    def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
+        return pointwise.power(self.order)
 
     def formula(self, x: Tensor) -> Tensor:
         return fractional_relu(x, self.order)
@@ -66,6 +73,9 @@ class TabulatedActivation(FractionalActivation):
     def formula(self, x: Tensor) -> Tensor:
         return fractional_curve(x, self.order.to(x.dtype), self.basis, DEGREES[self.curve])
 
+    def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
+        return pointwise.curve(self.order, self.basis)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         # The basis follows the layer to another device, but not to another precision.
         super()._apply(fn, *args, **kwargs)
@@ -77,12 +87,14 @@ class FractionalSoftplus(TabulatedActivation):
     """Softplus at order 0, the sigmoid at 1, and the sigmoid's derivative at 2."""
 
     curve = "softplus"
+    has_kernel = True
 
 
 class FractionalSwish(TabulatedActivation):
     """SiLU at order 0, and its derivatives at 1 and 2."""
 
     curve = "swish"
+    has_kernel = True
 
 
 class FractionalTanh(TabulatedActivation):

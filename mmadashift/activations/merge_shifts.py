@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..ops.attention import mix
 from .base import filled
 from .shifts import AttentionShift, Shift
 from .token_layers import ChannelNorm, standardize
@@ -53,7 +54,8 @@ class AttentionMergeShift(MergeShift, AttentionShift):
         queries, keys, values = (
             norm(tokens).unflatten(2, (2, -1)) for norm in (self.q_norm, self.k_norm, self.v_norm)
         )
-        return self.attend(queries.mean(dim=2), keys.flatten(1, 2), values.flatten(1, 2))
+        queries = queries.mean(dim=2) * self.score_scale
+        return self.out_norm(mix(queries, keys.flatten(1, 2), values.flatten(1, 2), self.heads))
 
 
 class ConvMergeShift(MergeShift):

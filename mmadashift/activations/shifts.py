@@ -1,8 +1,11 @@
 """Shifts: ways to compute AdaShift's Δ from the mean of each patch of a map."""
 
+import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..ops.fused.dispatch import attend_anywhere
+from ..ops.precision import widen
 from .token_layers import ChannelNorm, Projection, largest_divisor, standardize
 
 
@@ -77,6 +80,7 @@ class AttentionShift(Shift):
             initial_gain = 1 if projection else 0.01
         self.grid = grid
         self.heads = largest_divisor(channels, channels // head_dim)
+        self.score_scale = (channels // self.heads) ** -0.5
         # The three norms share one standardisation, which `forward` does.
         self.q_norm, self.k_norm, self.v_norm = (
             ChannelNorm(self.branches * channels, standardize=False) for _ in range(3)
@@ -93,16 +97,13 @@ class AttentionShift(Shift):
         return f"{super().signature} heads={self.heads}"
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = standardize(tokens)
-        return self.attend(self.q_norm(tokens), self.k_norm(tokens), self.v_norm(tokens))
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        queries, keys, values = (
-            tokens.unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for tokens in (queries, keys, values)
-        )
-        scores = queries @ keys.transpose(2, 3) * queries.shape[3] ** -0.5
-        mixed = (scores.softmax(dim=3) @ values).transpose(1, 2).flatten(2)
+        q, k, v = self.q_norm, self.k_norm, self.v_norm
+        # The keys' gain moves to the queries. Their bias adds the same to all of a query's
+        # scores, so its gradient is 0; distributed training still needs it to have one.
+        key_gain = widen(k.weight) * self.score_scale
+        query_bias = torch.addcmul(0 * k.bias, q.bias, key_gain)
+        affine = torch.stack([q.weight * key_gain, query_bias, v.weight, v.bias]).to(tokens.dtype)
+        mixed = attend_anywhere(standardize(tokens), affine, self.heads)
         return self.out_norm(self.projection(mixed))
 
     def extra_repr(self) -> str:

@@ -12,6 +12,7 @@ COMMANDS = {
     "train": "train a detector, segmentor or classifier",
     "test": "evaluate a checkpoint",
     "predict": "write drawn results and JSON for images",
+    "benchmark": "measure speed and memory against the stock activation",
     "sample-data": "generate the demo's detection data",
     "doctor": "check this environment and say how to mend it",
 }

@@ -11,8 +11,12 @@ from ..errors import InputError
 from .comparison_lists import select_row
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a config file, or the name of a shipped one")
+def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "config",
+        nargs=None if required else "?",
+        help="a config file, or the name of a shipped one",
+    )
     parser.add_argument("--row", help="the row to run, if the config is a comparison list")
     parser.add_argument(
         "--cfg-options",

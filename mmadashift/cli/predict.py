@@ -4,14 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
-import torch
-from mmengine.device import get_device
-
 from ..engine.pictures import DEFAULT_SCORE_THR, OutputNames, Painter, read_rgb, save_picture
 from ..engine.predictor import Predictor
 from ..engine.tasks import task_of
 from ..errors import InputError
 from .configs import add_config_arguments, load_config
+from .devices import add_device_argument, usable_device
 
 _IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
@@ -21,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--out-dir", type=Path, default="predictions", help="default: %(default)s")
-    parser.add_argument("--device", default=get_device(), help="default: %(default)s")
+    add_device_argument(parser)
     parser.add_argument(
         "--score-thr",
         type=float,
@@ -37,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
             f"{args.out_dir} holds the input images, and results could overwrite files there. "
             "Choose another --out-dir."
         )
-    device = _usable_device(args.device)
+    device = usable_device(args.device)
     cfg = load_config(args)
     task = task_of(cfg)
     predictor = Predictor(cfg, args.checkpoint, device)
@@ -67,10 +65,3 @@ def _list_images(path: Path) -> list[Path]:
     if not images:
         raise InputError(f"The folder {path} holds no images. Subfolders are not searched.")
     return images
-
-
-def _usable_device(name: str) -> torch.device:
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"Cannot use --device {name}: {str(error).splitlines()[0]}") from error

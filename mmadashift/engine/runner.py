@@ -1,6 +1,5 @@
 """mmengine's runner, with checked checkpoints and a learning rate that follows the batch."""
 
-import os
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from torch.utils.data import DataLoader
 from ..checkpoints.loading import as_whole_model, load_model
 from ..checkpoints.reading import read_checkpoint
 from ..errors import InputError
+from .determinism import prepare_strict_mode
 from .finite_loss import FiniteLossHook
 from .pwlu_warmup import PWLUWarmUpHook
 from .weight_decay import exempt_activations
@@ -25,8 +25,7 @@ class AdaShiftRunner(Runner):
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.cfg.get("randomness", {}).get("deterministic"):
-            # Deterministic cuBLAS needs this before CUDA starts.
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            prepare_strict_mode()
         if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
             # mmengine would select a CUDA device first.
             torch.distributed.init_process_group("gloo")

@@ -16,6 +16,8 @@ class Branch(NamedTuple):
     drop_path: nn.Module | None = None
     conv: nn.Conv2d | None = None
     conv_input: Tensor | None = None
+    # Nobody else holds `features`, so inference may write over them.
+    is_disposable: bool = False
 
     def evaluate(self) -> Tensor:
         x = self.features if self.norm is None else apply_norm(self.norm, self.features)
@@ -23,11 +25,24 @@ class Branch(NamedTuple):
 
 
 def convolve(conv: nn.Conv2d, norm: nn.Module | None, x: Tensor) -> Branch:
-    return Branch(conv(x), norm, conv=conv, conv_input=x)
+    """A branch for one activation to use up."""
+    return Branch(conv(x), norm, conv=conv, conv_input=x, is_disposable=not has_hooks(conv))
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether something watches the module's calls, and may keep what passes."""
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    return any(hooks) or bool(nn.modules.module._global_forward_hooks)
 
 
 def add_branches(main: Branch, shortcut: Branch | None) -> Tensor:
-    return main.evaluate() if shortcut is None else main.evaluate() + shortcut.evaluate()
+    x = main.evaluate()
+    if shortcut is None:
+        return x
+    other = shortcut.evaluate()
+    # In place, as the stock blocks do, where the norm has made a tensor of our own.
+    is_ours = isinstance(main.norm, _BatchNorm) and (x.shape, x.dtype) == (other.shape, other.dtype)
+    return x.add_(other) if is_ours else x + other
 
 
 def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
@@ -40,4 +55,8 @@ def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
 
 
 def spans_ranks(norm: nn.Module) -> bool:
-    return isinstance(norm, nn.SyncBatchNorm) and torch.distributed.is_initialized()
+    return (
+        isinstance(norm, nn.SyncBatchNorm)
+        and torch.distributed.is_initialized()
+        and torch.distributed.get_world_size(norm.process_group) > 1
+    )

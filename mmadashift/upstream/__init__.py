@@ -2,13 +2,14 @@
 
 from types import ModuleType
 
-from . import package_paths, safe_unpickling, transformers5
+from . import log_relay, package_paths, safe_unpickling, transformers5
 from .import_hooks import after_import
 
 
 def install() -> None:
     after_import("mmcv", _supply_mmcv_ops)
     after_import("mmengine.config.config", package_paths.apply)
+    after_import("mmengine.logging", log_relay.apply)
     after_import("mmengine.runner.checkpoint", safe_unpickling.apply)
     after_import("mmpretrain.utils.dependency", transformers5.apply)
 

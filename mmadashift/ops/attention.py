@@ -1,0 +1,23 @@
+"""Attention among tokens (N, M, C), in heads of consecutive channels."""
+
+import torch
+from torch import Tensor
+
+
+def mix(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
+    """The queries come already scaled. Plain products repeat exactly, and FLOP counters see them."""
+    queries, keys, values = (
+        tokens.unflatten(2, (heads, -1)).transpose(1, 2) for tokens in (queries, keys, values)
+    )
+    return ((queries @ keys.transpose(2, 3)).softmax(dim=3) @ values).transpose(1, 2).flatten(2)
+
+
+def attend(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
+    """Self-attention whose keys are the tokens.
+
+    `affine` (4, C) holds the gain and bias that make the queries, and those that make the values.
+    """
+    query_gain, query_bias, value_gain, value_bias = affine.unbind()
+    mixed = mix(torch.addcmul(query_bias, tokens, query_gain), tokens, tokens, heads)
+    # The weights sum to 1, so the values' gain and bias can come after them.
+    return torch.addcmul(value_bias, mixed, value_gain)

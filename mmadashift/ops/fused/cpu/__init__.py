@@ -1,0 +1,1 @@
+"""The fused jobs on Numba."""

@@ -1,0 +1,119 @@
+"""Chooses between the fused kernels and plain PyTorch, and says so once."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import InputError
+from ..attention import attend
+from ..branches import Branch
+from .jobs import Backend
+from .self_check import ATTENTION, Variant, check
+from .site import Pointwise, memory_format_of, run_fused
+
+SWITCH = "MMADASHIFT_FUSED"
+BACKENDS = dict(cpu="mmadashift.ops.fused.cpu.backend", cuda="mmadashift.ops.fused.cuda.backend")
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)
+
+_failed_devices: set[str] = set()
+
+logger = logging.getLogger("mmadashift")
+
+
+def may_fuse(*tensors: Tensor) -> bool:
+    """False where something records torch's operators, which the kernels would bypass."""
+    if _is_compiling() or torch.jit.is_tracing():
+        return False
+    return (
+        all(_is_ordinary(x, tensors[0]) for x in tensors)
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._are_functorch_transforms_active()
+        and _is_switched_on()
+    )
+
+
+def try_fused(branches: Sequence[Branch], pointwise: Pointwise) -> Tensor | None:
+    """Activate the sum of the branches, or return None if their device has no working kernels."""
+    x = branches[0].features
+    variant = Variant(x.device, pointwise.op, pointwise.grid or 1, x.dtype, memory_format_of(x))
+    backend = None if has_failed(x.device) else _first_use(variant)
+    return None if backend is None else run_fused(backend, branches, pointwise)
+
+
+def attend_anywhere(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
+    """`ops.attention.attend`, on the device's kernels if it has working ones."""
+    if may_fuse(tokens) and tokens.dtype == torch.float32 and affine.device == tokens.device:
+        backend = (
+            None if has_failed(tokens.device) else _first_use(Variant(tokens.device, ATTENTION))
+        )
+        if backend is not None:
+            return backend.attend(tokens.contiguous(), affine.contiguous(), heads)
+    return attend(tokens, affine, heads)
+
+
+def has_failed(device: torch.device) -> bool:
+    return device.type in _failed_devices
+
+
+def checked_backend(variant: Variant) -> Backend:
+    """Import a device's kernels and compare them with the plain path. Raises if either fails."""
+    backend: Any = import_module(BACKENDS[variant.device.type])
+    check(backend, variant)
+    return backend
+
+
+@contextmanager
+def fused_kernels(enabled: bool) -> Iterator[None]:
+    """Set the switch for a while."""
+    before = os.environ.get(SWITCH, "1")
+    os.environ[SWITCH] = str(int(enabled))
+    try:
+        yield
+    finally:
+        os.environ[SWITCH] = before
+
+
+def _is_ordinary(x: Tensor, like: Tensor) -> bool:
+    return (
+        type(x) in (Tensor, nn.Parameter)
+        and x.dtype in _DTYPES
+        and x.device.type in BACKENDS
+        and (x.shape, x.device) == (like.shape, like.device)
+        and x.numel() > 0
+    )
+
+
+def _is_switched_on() -> bool:
+    setting = os.environ.get(SWITCH) or "1"
+    if setting not in ("0", "1"):
+        raise InputError(f"{SWITCH} must be 0 or 1, got {setting!r}")
+    if setting == "0":
+        _say_once(f"Activations run as plain PyTorch, since {SWITCH}=0.")
+    return setting == "1"
+
+
+@cache
+def _first_use(variant: Variant) -> Backend | None:
+    device = variant.device.type
+    try:
+        backend = checked_backend(variant)
+    except Exception as error:  # A missing package, a compiler or a driver can raise anything.
+        _failed_devices.add(device)
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        logger.warning(f"Activations run as plain PyTorch: the {device} kernels failed ({cause}).")
+        return None
+    _say_once(f"Activations run on fused {device} kernels ({backend.NAME}).")
+    return backend
+
+
+@cache
+def _say_once(message: str) -> None:
+    logger.info(message)
