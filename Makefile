@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO := work_dirs/demo
 DEMO_CONFIG := configs/demo/retinanet_adashift_b_shapes.py
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-gpu lint
 
 install: $(INSTALLED)
 
@@ -27,6 +27,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_ARGS)
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
+	$(BIN)/python -m pytest -m gpu $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -19,11 +19,13 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="run tests that use Hugging Face")
+    parser.addoption("--large", action="store_true", help="run tests that need 14 GB of memory")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("download") and not item.config.getoption("--download"):
-        pytest.skip("needs --download")
+    for option in ("download", "large"):
+        if item.get_closest_marker(option) and not item.config.getoption(option):
+            pytest.skip(f"needs --{option}")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 

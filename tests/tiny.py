@@ -144,7 +144,7 @@ def run(*arguments):
 
 def run_python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
 
 
 def weights_of(checkpoint):

@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from ..errors import InputError, suggest
 from ..ops.branches import Branch
-from ..ops.fused.pointwise import sigmoid_gate
+from ..ops.fused.jobs import GATE
 from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel, pool_patches, spread_patches
 from ..ops.precision import widen, without_autocast
@@ -16,7 +17,7 @@ from .base import Activation, filled
 from .gates import GATES, SigmoidGate
 from .merge_shifts import MergeShift
 from .prototypes import PROTOTYPES
-from .shifts import GlobalShift, Shift
+from .shifts import GlobalShift, Shift, as_simple
 
 Part = str | Callable[..., nn.Module]
 
@@ -55,10 +56,10 @@ class AdaShift(Activation):
         shifts = [shift_type(channels, **options) for _ in range(count)]
         if not all(isinstance(built, Shift) for built in shifts):
             raise InputError(f"The shift {shift} must be a subclass of mmadashift.Shift.")
+        self.shift: Any
         self.shift, self.second_shift = [*shifts, None, None][:2]
         self.gate = _find_part(gate, "gate", GATES)()
         self.kappa = filled(channels, 1) if has_kappa else None
-        self.has_kernel = prototype is None and type(self.gate) is SigmoidGate
         if isinstance(self.shift, MergeShift):
             self.needs_shortcut, self.needs_conv = True, self.shift.needs_conv
 
@@ -68,6 +69,10 @@ class AdaShift(Activation):
         owners = (AdaShift, _find_part(shift or cls.default_shift, "shift", {}))
         parameters = [p for owner in owners for p in inspect.signature(owner).parameters.values()]
         return [each.name for each in parameters if each.kind < each.VAR_KEYWORD]
+
+    @property
+    def has_kernel(self) -> bool:  # type: ignore[override]
+        return self.prototype is None and type(self.gate) is SigmoidGate
 
     @property
     def signature(self) -> str:
@@ -80,9 +85,10 @@ class AdaShift(Activation):
 
     def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
         # The site outlives this call, and must not keep the maps alive.
-        convs = self._convs(branches)
-        return sigmoid_gate(
-            lambda means: self.shift(*means, *convs), self.shift.grid, self.needs_shortcut
+        shift, convs = self.shift, self._convs(branches)
+        simple = None if torch.is_grad_enabled() else as_simple(shift, branches[0].features.device)
+        return Pointwise(
+            GATE, lambda means: shift(*means, *convs), shift.grid, self.needs_shortcut, simple
         )
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:

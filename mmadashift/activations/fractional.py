@@ -9,7 +9,8 @@ from ..errors import InputError
 from ..ops.branches import Branch
 from ..ops.curve_tables import DEGREES, curve_basis
 from ..ops.fractional import fractional_curve, fractional_relu, ramp_gain
-from ..ops.fused import pointwise
+from ..ops.fused import fractional as fused
+from ..ops.fused.dispatch import is_recording
 from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel
 from ..ops.precision import widen
@@ -38,8 +39,10 @@ class FractionalActivation(Activation):
             raise InputError(f"{name} must lie between 0 and {limit}, got {value}")
         return filled(self.channels, value)
 
-    @staticmethod
-    def _in_range(raw: nn.Parameter, limit: int) -> Tensor:
+    def _in_range(self, raw: nn.Parameter, limit: int) -> Tensor:
+        if is_recording() and not self.training:
+            # An exported graph cannot change its parameters.
+            return widen(raw).clamp(0, limit)
         # Projecting on use stands in for a hook after each optimiser step. Unlike a clamp in the
         # graph, it leaves a value at the edge its gradient. Through .data, earlier calls that
         # saved the parameter for their backward pass stay valid.
@@ -54,7 +57,7 @@ class FractionalReLU(FractionalActivation):
     has_kernel = True
 
     def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
-        return pointwise.power(self.order)
+        return fused.power(self.order)
 
     def formula(self, x: Tensor) -> Tensor:
         return fractional_relu(x, self.order)
@@ -69,12 +72,13 @@ class TabulatedActivation(FractionalActivation):
     def __init__(self, channels: int, initial_order: float = 0, inplace: bool = False) -> None:
         super().__init__(channels, initial_order)
         self.register_buffer("basis", curve_basis(self.curve), persistent=False)
+        self._table_memo: list[Tensor] = []
 
     def formula(self, x: Tensor) -> Tensor:
         return fractional_curve(x, self.order.to(x.dtype), self.basis, DEGREES[self.curve])
 
     def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
-        return pointwise.curve(self.order, self.basis)
+        return fused.curve(self.order, self.basis, self._table_memo)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         # The basis follows the layer to another device, but not to another precision.

@@ -1,12 +1,16 @@
 """Shifts: ways to compute AdaShift's Δ from the mean of each patch of a map."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..ops.branches import has_hooks
 from ..ops.fused.dispatch import attend_anywhere
+from ..ops.fused.jobs import SimpleShift
 from ..ops.precision import widen
-from .token_layers import ChannelNorm, Projection, largest_divisor, standardize
+from .token_layers import NORM_EPS, ChannelNorm, Projection, largest_divisor, standardize
 
 
 class Shift(nn.Module):
@@ -97,14 +101,31 @@ class AttentionShift(Shift):
         return f"{super().signature} heads={self.heads}"
 
     def forward(self, tokens: Tensor) -> Tensor:
+        mixed = attend_anywhere(standardize(tokens), self.affine().to(tokens.dtype), self.heads)
+        return self.out_norm(self.projection(mixed))
+
+    def affine(self) -> Tensor:
+        """The three norms' parameters in the form that `ops.attention.attend` takes."""
         q, k, v = self.q_norm, self.k_norm, self.v_norm
         # The keys' gain moves to the queries. Their bias adds the same to all of a query's
         # scores, so its gradient is 0; distributed training still needs it to have one.
         key_gain = widen(k.weight) * self.score_scale
         query_bias = torch.addcmul(0 * k.bias, q.bias, key_gain)
-        affine = torch.stack([q.weight * key_gain, query_bias, v.weight, v.bias]).to(tokens.dtype)
-        mixed = attend_anywhere(standardize(tokens), affine, self.heads)
-        return self.out_norm(self.projection(mixed))
+        return torch.stack([q.weight * key_gain, query_bias, v.weight, v.bias])
 
     def extra_repr(self) -> str:
         return f"grid={self.grid}, heads={self.heads}"
+
+
+def as_simple(shift: Any, device: torch.device) -> SimpleShift | None:
+    """The shift as a kernel can compute it in the module's place, if one can."""
+    if type(shift) not in (GlobalShift, AttentionShift):
+        return None
+    norm = shift.out_norm
+    gain = norm.weight
+    is_plain = norm.standardize and isinstance(shift.projection, nn.Identity)
+    is_ready = gain.dtype == torch.float32 and gain.device == device
+    if not (is_plain and is_ready) or has_hooks(shift) or has_hooks(norm):
+        return None
+    attention = () if type(shift) is GlobalShift else (shift.affine(), shift.heads)
+    return SimpleShift(gain, norm.bias, NORM_EPS, *attention)

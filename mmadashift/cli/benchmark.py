@@ -10,6 +10,7 @@ import torch
 from ..analysis.benchmark import VARIANTS, copy_bandwidth, describe_machine, measure
 from ..analysis.benchmark_report import format_table, save_plot, summarise
 from ..analysis.workloads import Setting, model_workload, site_workload
+from ..engine.allocator import keep_freed_memory
 from ..engine.determinism import prepare_strict_mode
 from ..errors import InputError
 from .configs import add_config_arguments, load_config
@@ -51,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
     prepare_strict_mode()
     layout = torch.channels_last if args.channels_last else torch.contiguous_format
     setting = Setting(usable_device(args.device), _DTYPES[args.dtype], layout)
+    if setting.device.type == "cpu":
+        keep_freed_memory()
 
     at_copy_speed = {}
     if args.site:

@@ -108,6 +108,24 @@ def _training_step() -> str:
     return f"forward and backward on {get_device()}"
 
 
+def _kernels() -> str:
+    import torch
+    from mmengine.device import get_device
+
+    from ..ops.fused.dispatch import BACKENDS, checked_backend
+    from ..ops.fused.self_check import Variant
+
+    device = get_device()
+    if device not in BACKENDS:
+        return f"none for {device}, so activations run as plain PyTorch"
+    try:
+        backend = checked_backend(Variant(torch.device(device)))
+    except ImportError as error:
+        remedy = "pip install numba" if device == "cpu" else "a newer torch brings Triton"
+        return f"not installed ({error}), so activations run as slower plain PyTorch; {remedy}"
+    return f"{backend.NAME} on {device} agrees with the plain path"
+
+
 _MATCHING_TORCH = "install torch and torchvision as a pair: https://pytorch.org/get-started"
 
 CHECKS = [
@@ -154,4 +172,10 @@ CHECKS = [
     Check("safetensors", partial(_version, "safetensors"), "pip install safetensors"),
     Check("configs", _configs, "reinstall mmadashift and mmdet", ("mmdet",)),
     Check("AdaShiftResNet", _training_step, _MATCHING_TORCH, ("mmpretrain",)),
+    Check(
+        "kernels",
+        _kernels,
+        "upgrade numba (CPU) or torch (CUDA). Until then activations run as plain PyTorch",
+        ("mmengine",),
+    ),
 ]

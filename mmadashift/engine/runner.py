@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from ..checkpoints.loading import as_whole_model, load_model
 from ..checkpoints.reading import read_checkpoint
 from ..errors import InputError
+from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
 from .finite_loss import FiniteLossHook
 from .pwlu_warmup import PWLUWarmUpHook
@@ -26,6 +27,8 @@ class AdaShiftRunner(Runner):
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.cfg.get("randomness", {}).get("deterministic"):
             prepare_strict_mode()
+        if get_device() == "cpu":
+            keep_freed_memory()
         if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
             # mmengine would select a CUDA device first.
             torch.distributed.init_process_group("gloo")

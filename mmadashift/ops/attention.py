@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def mix(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-    """The queries come already scaled. Plain products repeat exactly, and FLOP counters see them."""
+    """The queries come scaled. Plain products repeat exactly, and FLOP counters see them."""
     queries, keys, values = (
         tokens.unflatten(2, (heads, -1)).transpose(1, 2) for tokens in (queries, keys, values)
     )

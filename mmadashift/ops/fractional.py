@@ -70,7 +70,9 @@ class _Lookup:
     def _tail(self, table: Tensor, *factors: Tensor | int) -> Tensor:
         c0, c1, c2 = (per_channel(table[:, PIECES, i]) * f for i, f in enumerate(factors))
         inverse_square = self.large**-2
-        return self.large**self.exponent * (c0 + inverse_square * (c1 + inverse_square * c2))
+        # Infinity would vanish at an order above 1. The last term makes it NaN.
+        growth = self.large**self.exponent + (self.large - self.large)
+        return growth * (c0 + inverse_square * (c1 + inverse_square * c2))
 
     def _join(self, inside: Tensor, above: Tensor) -> Tensor:
         return torch.where(self.is_above, above, inside).masked_fill(self.is_below, 0)

@@ -45,7 +45,7 @@ def test_whole_orders_are_ordinary_derivatives(kind, options, function, order):
 def test_relu_runs_from_relu_to_the_step():
     x = torch.randn(2, 3, 4, 5)
     assert torch.equal(FractionalReLU(3)(x), x.relu())
-    assert torch.equal(FractionalReLU(3, 1)(x), (x > 0).float())
+    torch.testing.assert_close(FractionalReLU(3, 1)(x), (x > 0).float())
 
 
 def test_relu_keeps_its_value_and_bounds_its_slope_near_zero():

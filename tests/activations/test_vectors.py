@@ -34,6 +34,7 @@ LAYERS = dict(
     frac_two_param=dict(type="FractionalTwoParameter"),
 )
 TABULATED = ["frac_softplus", "frac_swish", "frac_tanh", "frac_two_param"]
+FUSED_OR_TABULATED = [name for name in LAYERS if name.startswith(("b", "ma", "n", "hyb", "frac"))]
 RENAMES = {
     "shift.": "",
     "_norm.weight": "_gain",
@@ -66,7 +67,7 @@ def convolution(vector, name, leaves):
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [(path.stem, torch.float64) for path in sorted(ROOT.glob("tests/vectors/*.npz"))]
-    + [(name, torch.float32) for name in TABULATED],
+    + [(name, torch.float32) for name in FUSED_OR_TABULATED],
     ids=str,
 )
 def test_outputs_and_gradients(name, dtype):
@@ -95,4 +96,4 @@ def test_outputs_and_gradients(name, dtype):
         actual = y if key == "y" else leaves[key.removeprefix("grad_")].grad
         expected = torch.from_numpy(stored[key])
         error = (actual.reshape_as(expected) - expected).abs() / expected.abs().clamp(min=1)
-        assert error.max() < (1e-4 if name in TABULATED else 1e-9), key
+        assert error.max() < (1e-4 if name in TABULATED or dtype == torch.float32 else 1e-9), key

@@ -7,6 +7,7 @@ def test_this_environment_works(capsys):
     assert run("doctor") == 0
     report = capsys.readouterr().out
     assert "ok    AdaShiftResNet" in report
+    assert "ok    kernels" in report
     assert "skip" not in report
 
 

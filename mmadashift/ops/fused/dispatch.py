@@ -28,12 +28,16 @@ _failed_devices: set[str] = set()
 logger = logging.getLogger("mmadashift")
 
 
+def is_recording() -> bool:
+    """Whether torch is compiling, exporting or tracing the code that asks."""
+    return _is_compiling() or torch.jit.is_tracing()
+
+
 def may_fuse(*tensors: Tensor) -> bool:
     """False where something records torch's operators, which the kernels would bypass."""
-    if _is_compiling() or torch.jit.is_tracing():
-        return False
     return (
-        all(_is_ordinary(x, tensors[0]) for x in tensors)
+        not is_recording()
+        and all(_is_ordinary(x, tensors[0]) for x in tensors)
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._are_functorch_transforms_active()
         and _is_switched_on()

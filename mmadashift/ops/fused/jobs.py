@@ -4,8 +4,9 @@ Maps are dense, all NCHW or all channels-last, and of one dtype. All else is con
 No job uses atomics, and the order of each sum depends on the shapes alone.
 """
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -131,6 +132,16 @@ class Unfold(NamedTuple):
     values_per_channel: int
 
 
+class SimpleShift(NamedTuple):
+    """A layer normalisation, after `ops.attention.attend` on standardised tokens if `affine`."""
+
+    gain: Tensor
+    bias: Tensor
+    eps: float
+    affine: Tensor | None = None
+    heads: int = 1
+
+
 class Extents(NamedTuple):
     """The sizes that the small steps loop over."""
 
@@ -152,5 +163,8 @@ class Backend(Protocol):
     def sweep(self, job: Sweep) -> Sweep: ...
     def fold(self, job: Fold) -> None: ...
     def unfold(self, job: Unfold) -> None: ...
+    def infer(self, job: Sweep, norms: Sequence[Any], shift: SimpleShift) -> bool:
+        """Do a whole site with frozen norms at once, or return False if that would be slower."""
+
     def attend(self, tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
         """`ops.attention.attend` on contiguous fp32, keeping only its inputs for backward."""

@@ -11,13 +11,13 @@ from ..branches import Branch, add_branches
 from ..curve_tables import curve_basis
 from ..fractional import fractional_curve, fractional_relu
 from ..patches import pool_patches, spread_patches
-from . import jobs, pointwise
+from . import fractional, jobs
 from .jobs import Backend
-from .site import run_fused
+from .site import Pointwise, run_fused
 
 # In place of a sweep's op: the attention among tokens.
 ATTENTION = -1
-_SHAPE = (2, 48, 9, 11)
+_SHAPE = (2, 32, 8, 9)
 
 
 class Variant(NamedTuple):
@@ -83,15 +83,15 @@ def _activate(
     op, grid = variant.op, variant.grid
     if op == jobs.GATE:
         if backend:
-            gate = pointwise.sigmoid_gate(lambda tokens: parameter * tokens[0], grid)
+            gate = Pointwise(op, lambda tokens: parameter * tokens[0], grid)
             return run_fused(backend, branches, gate)
         u = add_branches(*branches)
         return u * torch.sigmoid(u + spread_patches(parameter * pool_patches(u, grid), u, grid))
     if op == jobs.POWER:
         if backend:
-            return run_fused(backend, branches, pointwise.power(parameter))
+            return run_fused(backend, branches, fractional.power(parameter))
         return fractional_relu(add_branches(*branches), parameter)
     basis = curve_basis("swish").to(variant.device)
     if backend:
-        return run_fused(backend, branches, pointwise.curve(parameter, basis))
+        return run_fused(backend, branches, fractional.curve(parameter, basis, []))
     return fractional_curve(add_branches(*branches), parameter, basis, degree=1)

@@ -18,7 +18,7 @@ from ...errors import InputError
 from ..branches import Branch, has_hooks, spans_ranks
 from ..precision import without_autocast
 from . import jobs
-from .jobs import Backend, Fold, Sweep, Unfold
+from .jobs import Backend, Fold, SimpleShift, Sweep, Unfold
 
 
 class Pointwise(NamedTuple):
@@ -31,6 +31,8 @@ class Pointwise(NamedTuple):
     values: Callable[[Sequence[Tensor]], Tensor]
     grid: int | None = None
     reads_branches: bool = False
+    # Set if `values` is just this.
+    simple_shift: SimpleShift | None = None
     table: Callable[[Tensor], Tensor] | None = None
     table_slope: Callable[[Tensor], Tensor] | None = None
 
@@ -57,7 +59,8 @@ class _Site:
         return Sweep(
             self.pointwise.op,
             self.grid,
-            *features,
+            features[0],
+            _second(features),
             output=output,
             first_coefficients=self.coefficients[0],
             second_coefficients=self.coefficients[-1] if len(features) == 2 else None,
@@ -79,23 +82,49 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
     first = branches[0].features
     dtype = torch.promote_types(first.dtype, branches[-1].features.dtype)
     layout = memory_format_of(first)
-    features = [each.features.to(dtype).contiguous(memory_format=layout) for each in branches]
+    features = [_dense(branch.features, dtype, layout) for branch in branches]
     norms: list[Any] = [branch.norm for branch in branches]
+    for norm in filter(None, norms):
+        if norm.num_features != first.shape[1] or norm.running_mean.device != first.device:
+            raise InputError(f"{norm} does not fit {first.shape[1]} channels on {first.device}.")
+    # In NCHW the vectors of short rows overlap, and each would wait for the last one's store.
+    has_short_rows = (pointwise.grid or 1) > 1 and layout == torch.contiguous_format
+    may_overwrite = branches[0].is_disposable and not has_short_rows
+
+    is_inference = not torch.is_grad_enabled() and not any(n and n.training for n in norms)
+    if is_inference and pointwise.simple_shift and not branches[0].drop_path:
+        output = features[0] if may_overwrite else torch.empty_like(features[0])
+        job = Sweep(jobs.GATE, pointwise.grid or 1, features[0], _second(features), output=output)
+        if backend.infer(job, norms, pointwise.simple_shift):
+            return output
+
     site = _Site(backend, pointwise, layout, norms, [_sample_scale(each) for each in branches])
-    inputs = []
+    inputs: list[Tensor | None] = []
     for x, norm in zip(features, norms, strict=True):
         inputs += [x, None, None] if norm is None else [x, norm.weight, norm.bias]
-
     link, *tokens = _Normalise.apply(site, *inputs)
     with without_autocast(first):
         values = pointwise.values(tokens)
+    if values.device != first.device:
+        raise InputError(f"The activation is on {values.device}, and its input on {first.device}.")
     shape = tokens[0].shape if tokens else (first.shape[0], 1, first.shape[1])
-    values = values.float().expand(shape).contiguous()
+    values = _dense(values if values.shape == shape else values.expand(shape), torch.float32)
     if link.requires_grad or values.requires_grad:
         return _Activate.apply(site, link, values, *(x.detach() for x in features))
-    output = features[0] if branches[0].is_disposable else torch.empty_like(features[0])
+    output = features[0] if may_overwrite else torch.empty_like(features[0])
     backend.sweep(site.activation_sweep(values, features, output))
     return output
+
+
+def _dense(
+    x: Tensor, dtype: torch.dtype, layout: torch.memory_format = torch.contiguous_format
+) -> Tensor:
+    is_ready = x.dtype == dtype and x.is_contiguous(memory_format=layout)
+    return x if is_ready else x.to(dtype).contiguous(memory_format=layout)
+
+
+def _second(features: Sequence[Tensor]) -> Tensor | None:
+    return features[1] if len(features) == 2 else None
 
 
 def memory_format_of(x: Tensor) -> torch.memory_format:
@@ -198,8 +227,6 @@ def _summarise(
         tokens: Any = site.backend.sweep(Sweep(jobs.MOMENTS, site.grid, x)).patch_sums
         return None, tokens if to_add is None else tokens.add_(to_add)
 
-    if norm.running_mean.shape != (channels,) or norm.running_mean.device != x.device:
-        raise InputError(f"{norm} does not fit a map of {channels} channels on {x.device}.")
     pivot = norm.running_mean
     if uses_batch:
         # Sums about any value near the mean keep their precision, however large the mean is.
@@ -223,8 +250,8 @@ def _summarise(
         other_tokens=to_add,
         tokens=None if means is None else torch.empty_like(means),
         values_per_channel=values_per_channel,
-        momentum=norm.momentum,
-        eps=norm.eps,
+        momentum=float(norm.momentum),
+        eps=float(norm.eps),
     )
     site.backend.fold(fold)
     site.coefficients.insert(0, fold.coefficients)

@@ -7,12 +7,11 @@ Torch's batched products reach a small share of the CPU's speed on 49 tokens. Sc
 from functools import cache
 from typing import Any, NamedTuple
 
-import numba
 import torch
 from torch import Tensor
 
 from ..site import refuse_second_order
-from .launch import Kernel, inlined, private
+from .launch import Kernel, called, inlined, private
 from .pointwise import Vector, exp
 from .scratch import Matrix, first_matrix, get, next_matrix, padded, put, transpose
 from .simd import FLOAT32, LANES, floats, load, prefetch, splat, store, where_less
@@ -43,7 +42,7 @@ class _Head(NamedTuple):
     by_score: Matrix
 
 
-@numba.njit(error_model="numpy", no_cpython_wrapper=True)
+@called
 def _multiply(
     left: Matrix, flip: bool, right: Matrix, result: Matrix, rows: int, inner: int
 ) -> None:
@@ -144,8 +143,19 @@ def _find_weights(job: Any, head: _Head) -> None:
             put(weights, key, query, get(weights, key, query) * share)
 
 
+@inlined
+def scratch_size(count: int, channels: int, heads: int) -> int:
+    wide, columns = count + LANES + _BLOCK, channels // heads + LANES
+    return wide * (7 * columns + 2 * wide) + LANES
+
+
 def _forward(job: Any, begin: int, end: int, scratch: int) -> None:
-    job = private(job)
+    attend_heads(private(job), begin, end, scratch)
+
+
+@inlined
+def attend_heads(job: Any, begin: int, end: int, scratch: int) -> None:
+    """The output may be the tokens themselves."""
     for task in range(begin, end):
         head = _head(job, task, scratch)
         _find_weights(job, head)
@@ -216,12 +226,11 @@ def _launch(
 ) -> Tensor:
     samples, count, channels = tokens.shape
     output = torch.empty_like(tokens)
-    wide, columns = count + LANES + _BLOCK, channels // heads + LANES
     _kernel(upstream is not None)(
         (tokens, affine, upstream, output, of_affine, samples, count, channels, heads),
         tasks=samples * heads,
         work=tokens.numel() * count,
-        scratch=wide * (7 * columns + 2 * wide),
+        scratch=scratch_size.py_func(count, channels, heads),
     )
     return output
 

@@ -38,12 +38,15 @@ def _fold(job: Any, begin: int, end: int, scratch: int) -> None:
     for channel in range(begin * LANES, end * LANES, LANES):
         centre = pivot = _get(job, job.pivot, 0, channel)
         variance = running_var = _get(job, job.running_var, 0, channel)
+        rounding = splat(0)
         if job.row_sums:
             count = job.values_per_channel
             plain, squares = _add_parts(job, channel)
             drift = plain / count
             variance = squares / count - drift * drift
             centre, variance = pivot + drift, where_less(variance, 0, 0, variance)
+            # What a large mean loses as one fp32 number.
+            rounding = drift - (centre - pivot)
             kept, unbiased = 1 - job.momentum, variance * (count / (count - 1))
             running_mean = _get(job, job.running_mean, 0, channel)
             _put(job, job.running_mean, 0, channel, kept * running_mean + job.momentum * centre)
@@ -53,6 +56,7 @@ def _fold(job: Any, begin: int, end: int, scratch: int) -> None:
             _get(job, job.weight, 0, channel) * inverse_std,
             _get(job, job.bias, 0, channel),
         )
+        offset = offset - rounding * scale
         _put(job, job.coefficients, jobs.CENTRE, channel, centre)
         _put(job, job.coefficients, jobs.SCALE, channel, scale)
         _put(job, job.coefficients, jobs.OFFSET, channel, offset)

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -21,7 +21,9 @@ from numba.core import cgutils
 
 from .simd import LANES, intrinsic
 
-inlined: Any = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+_HELPER: dict[str, Any] = dict(error_model="numpy", no_cpython_wrapper=True)
+inlined: Any = numba.njit(forceinline=True, **_HELPER)
+called: Any = numba.njit(**_HELPER)
 
 # Below this many values, waking the other threads costs more than they save.
 _SERIAL_LIMIT = 1 << 15
@@ -58,7 +60,7 @@ class Kernel:
         signature = types.void(record, types.int64, types.int64, types.int64)
         self._compiled = numba.cfunc(signature, cache=True, error_model="numpy")(function)
         self._address = self._compiled.address
-        self._call = _KERNEL_TYPE(self._address)
+        self._call = _KERNEL_TYPE(cast(int, self._address))
 
     def __call__(self, values: Sequence[Any], tasks: int, work: int, scratch: int = 0) -> None:
         """Run `tasks`, which touch `work` values in all, with `scratch` zeros for each thread.

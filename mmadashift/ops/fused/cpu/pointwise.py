@@ -107,6 +107,7 @@ def curve(
     if any_less(HIGHEST, u):
         large = where_less(u, HIGHEST, HIGHEST, u)
         log_large, q, exponent = log(large), 1 / (large * large), 1 - order
+        # Infinity would vanish at an order above 1. The last term makes it NaN.
         growth = exp(_clamp(exponent * log_large, -87, 87)) + (large - large)
         c0, c1, c2, _ = load_rows(table, first_row + PIECES)
         tail = growth * (c0 + q * (c1 + q * c2))

@@ -29,11 +29,14 @@ from .simd import (
 )
 
 FIELDS = (*jobs.Sweep._fields, *jobs.Banding._fields, "samples", "channels")
-_KINDS: dict[torch.dtype, Any] = {
+KINDS: dict[torch.dtype, Any] = {
     torch.float32: FLOAT32,
     torch.float16: FLOAT16,
     torch.bfloat16: BFLOAT16,
 }
+
+# The three ways through a map.
+WHOLE_PLANES, PATCHED_PLANES, BANDS = range(3)
 
 # How many strided vectors are taken in a row: each is a stream for the prefetcher to follow.
 _STRIDED_RUN = 8
@@ -256,6 +259,8 @@ def _visit_patches(
             left = band * width + column * patch_width
             right = min(left + patch_width, (band + 1) * width)
             value_factor, sum_factor = _mean_factors(op, rows * (right - left))
+            # For the next task.
+            prefetch(job.patch_values if spreads else job.patch_sums, token + LANES, FLOAT32)
             if spreads:
                 value = load(job.patch_values, token, lanes, FLOAT32) * value_factor
                 for position in range(left, right):
@@ -348,18 +353,30 @@ def _bands(op: int, kind: Any, job: Any, begin: int, end: int) -> None:
                     _pixel_run(op, kind, job, task, column, pixel, count, area)
 
 
+@inlined
+def do_tasks(op: int, kind: Any, walk: int, job: Any, begin: int, end: int, scratch: int) -> None:
+    if walk == BANDS:
+        _bands(op, kind, job, begin, end)
+    elif walk == PATCHED_PLANES:
+        _patched_planes(op, kind, job, begin, end, scratch)
+    else:
+        _whole_planes(op, kind, job, begin, end)
+
+
+@inlined
+def tasks_per_sample(walk: int, channels: int, bands: int) -> int:
+    return bands if walk == BANDS else -(-channels // LANES) if walk == PATCHED_PLANES else channels
+
+
+def scratch_size(layout: jobs.Banding) -> int:
+    return 3 * LANES * (layout.bands * layout.width + 2 * LANES) if layout.is_patched else 0
+
+
 @cache
-def sweep_kernel(op: int, dtype: torch.dtype, is_channels_last: bool, is_patched: bool) -> Kernel:
-    kind = _KINDS[dtype]
+def sweep_kernel(op: int, dtype: torch.dtype, walk: int) -> Kernel:
+    kind = KINDS[dtype]
 
-    def bands(job: Any, begin: int, end: int, scratch: int) -> None:
-        _bands(op, kind, private(job), begin, end)
+    def sweep(job: Any, begin: int, end: int, scratch: int) -> None:
+        do_tasks(op, kind, walk, private(job), begin, end, scratch)
 
-    def patched_planes(job: Any, begin: int, end: int, scratch: int) -> None:
-        _patched_planes(op, kind, private(job), begin, end, scratch)
-
-    def whole_planes(job: Any, begin: int, end: int, scratch: int) -> None:
-        _whole_planes(op, kind, private(job), begin, end)
-
-    kernel = bands if is_channels_last else patched_planes if is_patched else whole_planes
-    return Kernel(kernel, FIELDS, variant=f"{op}_{kind.dtype}")
+    return Kernel(sweep, FIELDS, variant=f"{op}_{kind.dtype}_{walk}")

@@ -1,0 +1,78 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from mmpretrain.models import ResNet
+from PIL import Image
+
+from mmadashift import AdaShiftResNet
+from mmadashift.analysis.benchmark import Result
+from mmadashift.analysis.benchmark_report import summarise
+
+from ..tiny import run
+
+QUICK = ["--rounds", 2, "--variants", "plain", "fused"]
+
+
+def training_rows():
+    (path,) = Path("work_dirs/benchmark").glob("*.json")
+    assert Image.open(path.with_suffix(".png")).width > 0
+    rows = json.loads(path.read_text())["rows"]
+    assert all(len(row["seconds"]) == 2 for row in rows)
+    return {row["variant"]: row for row in rows if row["phase"] == "training"}
+
+
+def test_speed_is_the_median_of_paired_ratios():
+    results = [
+        Result("stock", "training", [1, 2, 9], 10),
+        Result("fused", "training", [2, 1, 3], 12),
+    ]
+    _, row = summarise(results, 8, dict(training=0.5))
+    figures = [row[key] for key in ("speed", "images_per_second", "memory", "bandwidth_share")]
+    assert figures == [2, 4, 1.2, 0.25]
+
+
+def test_the_stock_variant_runs_the_stock_resnets_operators():
+    counts = []
+    for model in (AdaShiftResNet(50, "relu", base_channels=4), ResNet(50, base_channels=4)):
+        with torch.profiler.profile() as profile:
+            model(torch.randn(2, 3, 64, 64))[-1].sum().backward()
+        counts.append(Counter(event.name for event in profile.events() if "aten::" in event.name))
+    assert counts[0] == counts[1]
+
+
+def test_a_fused_site_saves_its_inputs_and_little_more(capsys):
+    pytest.importorskip("numba")
+    assert run("benchmark", "--site", 2, 8, 64, 64, "--shortcut", *QUICK) == 0
+    maps = {name: row["saved_bytes"] / (4 * 2**16) for name, row in training_rows().items()}
+    assert maps == pytest.approx(dict(stock=2, plain=3, fused=2), abs=0.01)
+    assert "of copy speed" in capsys.readouterr().out
+
+
+def test_a_config_of_each_task(project):
+    pytest.importorskip("numba")
+    assert run("benchmark", project.config, "--size", 128, 160, "--batch-size", 2, *QUICK) == 0
+    rows = training_rows()
+    assert rows["fused"]["memory"] < 1.08 < rows["plain"]["memory"]
+
+
+def test_an_activation_without_a_kernel_has_no_fused_row():
+    assert run("benchmark", "--site", 2, 8, 4, 4, "--activation", "smu", *QUICK) == 0
+    assert list(training_rows()) == ["stock", "plain"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either a config or --site"),
+        (["imagenet_relu", "--shortcut"], "is for --site"),
+        (["--site", 1, 1, 1, 1, "--size", 2, 2], "are for a config"),
+        (["--site", 2, 4, 3, 3, "--activation", "iieu-b"], "Benchmark a config"),
+        (["--site", 2, 4, 3, 3, "--activation", "adashift"], "Did you mean"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message, capsys):
+    assert run("benchmark", *arguments) == 1
+    assert message in capsys.readouterr().err
