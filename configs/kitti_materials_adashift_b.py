@@ -21,7 +21,7 @@ model = dict(
         init_cfg=_base_.relu_imagenet_weights,
     ),
     decode_head=dict(
-        type="SegformerHead",
+        type="RepeatableSegformerHead",
         in_channels=[256, 512, 1024, 2048],
         in_index=[0, 1, 2, 3],
         channels=1024,

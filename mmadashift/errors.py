@@ -19,3 +19,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_lower_case = {each.lower(): each for each in known}
     nearest = get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def refuse_unknown(options: Iterable[str], known: Sequence[str], owner: str) -> None:
+    for name in options:
+        if name not in known:
+            raise InputError(f"{owner} has no option {name!r}.{suggest(name, known)}")

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from mmengine.config import Config
+from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import init_default_scope
+from mmengine.visualization import Visualizer
 from PIL import Image
 
 from mmadashift.cli import main
@@ -138,7 +140,15 @@ def experiment(name, row=None):
     return cfg
 
 
+def forget_earlier_runs(kinds=(MessageHub, MMLogger, Visualizer)):
+    """mmengine reuses these by name within a process, and a run's name has its time in seconds."""
+    for kind in kinds:
+        kind._instance_dict.clear()
+        forget_earlier_runs(kind.__subclasses__())
+
+
 def run(*arguments):
+    forget_earlier_runs()
     return main([str(argument) for argument in arguments])
 
 

@@ -5,7 +5,6 @@ data_preprocessor = dict(mean=[129.3, 124.1, 112.4], std=[68.2, 65.4, 70.4], to_
 train_dataloader = dict(
     batch_size=256,
     num_workers=2,
-    # Workers that restart would repeat the same augmentations in every epoch.
     persistent_workers=True,
     sampler=dict(type="DefaultSampler", shuffle=True),
     collate_fn=dict(type="default_collate"),

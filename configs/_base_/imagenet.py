@@ -5,7 +5,6 @@ data_preprocessor = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.
 train_dataloader = dict(
     batch_size=32,
     num_workers=4,
-    # Workers that restart would repeat the same augmentations in every epoch.
     persistent_workers=True,
     sampler=dict(type="DefaultSampler", shuffle=True),
     collate_fn=dict(type="default_collate"),

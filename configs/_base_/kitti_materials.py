@@ -3,7 +3,6 @@ data_root = "data/KITTI_Materials"
 train_dataloader = dict(
     batch_size=6,
     num_workers=2,
-    # Workers that restart would repeat the same augmentations in every epoch.
     persistent_workers=True,
     sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(

@@ -10,4 +10,3 @@ model = dict(backbone=dict(type="AdaShiftConvNeXt", act_cfg="adashift-x"))
 
 auto_scale_lr = dict(enable=True)
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=3))
-train_dataloader = dict(persistent_workers=True)

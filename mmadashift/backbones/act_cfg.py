@@ -8,7 +8,7 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from ..activations.adashift import AdaShift
-from ..errors import InputError, suggest
+from ..errors import InputError, refuse_unknown, suggest
 from .schemes import SCHEMES, LayerConfig, Scheme
 
 ActConfig = str | Mapping[str, Any]
@@ -68,7 +68,7 @@ def build_activation(layer: LayerConfig, **offered: Any) -> nn.Module:
 def _with_options(layers: dict[str, LayerConfig], options: LayerConfig) -> dict[str, LayerConfig]:
     """Give each option to those of a scheme's layers that take it."""
     accepted = {site: _option_names(layer) for site, layer in layers.items()}
-    _refuse_unknown(options, [name for names in accepted.values() for name in names], "The scheme")
+    refuse_unknown(options, [name for names in accepted.values() for name in names], "The scheme")
     return {
         site: {**layer, **{name: options[name] for name in options if name in accepted[site]}}
         for site, layer in layers.items()
@@ -88,11 +88,5 @@ def _option_names(layer: LayerConfig) -> list[str]:
     elif len(names) < len(parameters):
         return names
     given = {name: None for name in layer if name not in ("type", "_scope_")}
-    _refuse_unknown(given, names, kind.__name__)
+    refuse_unknown(given, names, kind.__name__)
     return names
-
-
-def _refuse_unknown(options: LayerConfig, known: Sequence[str], owner: str) -> None:
-    for name in options:
-        if name not in known:
-            raise InputError(f"{owner} has no option {name!r}.{suggest(name, known)}")

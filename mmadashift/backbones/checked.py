@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from mmengine.model import BaseModule, PretrainedInit
 from torch import nn
 
-from ..checkpoints.activation_record import FORMAT_VERSION, RECORD_KEY, write_record
+from ..checkpoints.activation_record import RECORD_KEY, write_record
 from ..checkpoints.loading import load_backbone
-from ..checkpoints.reading import Weights, with_prefix, without_prefix
+from ..checkpoints.reading import FORMAT_VERSION, Weights, with_prefix, without_prefix
 from ..checkpoints.rules import Site, check_backbone_weights
 
 
@@ -29,15 +29,6 @@ class CheckedBackbone(BaseModule):
         """Translate other libraries' names for this architecture into ours."""
         return weights
 
-    def record_activations(self) -> None:
-        """Store which sites differ from stock. If none does, the keys stay the stock ones."""
-        signatures = {
-            site.name: site.signature
-            for site in self.activation_sites()
-            if site.signature != self.stock_activation.__name__
-        }
-        self.register_buffer(RECORD_KEY, write_record(signatures) if signatures else None)
-
     def init_weights(self) -> None:
         if self.is_init:
             return
@@ -52,14 +43,23 @@ class CheckedBackbone(BaseModule):
         for step in pretrained:
             load_backbone(self, step.get("checkpoint"), step.get("prefix"))
 
+    def _save_to_state_dict(self, destination: Weights, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # Not a buffer, which hooks average over ranks; and tracing, which keeps vars, wants none.
+        signatures = {
+            site.name: site.signature
+            for site in self.activation_sites()
+            if site.signature != self.stock_activation.__name__
+        }
+        if signatures and not keep_vars:
+            destination[prefix + RECORD_KEY] = write_record(signatures)
+
     def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any) -> None:
         given = without_prefix(state_dict, prefix)
         weights = dict(self.rename_weights(given))
         check_backbone_weights(self, weights)
         # The record describes this model, so it is checked and never loaded.
         weights.pop(RECORD_KEY, None)
-        if (record := getattr(self, RECORD_KEY)) is not None:
-            weights[RECORD_KEY] = record
         # In place: torch and mmengine hand this same dict on to the children.
         for key in given:
             del state_dict[prefix + key]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..checkpoints.reading import Weights
 from ..errors import InputError
 from .act_cfg import ActConfig, layers_by_site
-from .sited import SitedBackbone, Slot
+from .sited import SitedBackbone, Slot, refuse_unknown_options
 
 _TIMM_BLOCK_PARTS = {
     "conv_dw": "depthwise_conv",
@@ -59,6 +59,7 @@ class AdaShiftConvNeXt(SitedBackbone, ConvNeXt):
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
+        refuse_unknown_options(self, kwargs)
         if isinstance(arch, str) and arch not in self.arch_settings:
             raise InputError(f"arch must be one of {', '.join(self.arch_settings)}, got {arch!r}")
         if not kwargs.get("linear_pw_conv", True):

@@ -11,7 +11,7 @@ from ..activations.base import run_site
 from ..ops.branches import convolve
 from .act_cfg import ActConfig, layers_by_site
 from .resnet import KAIMING_INIT, UNIT_NORM_INIT
-from .sited import SitedBackbone, Slot
+from .sited import SitedBackbone, Slot, refuse_unknown_options
 
 SITES = ("stem", "act1", "act2", "final")
 
@@ -34,6 +34,7 @@ class _ConvModuleBackbone(SitedBackbone):
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
+        refuse_unknown_options(self, kwargs)
         layers = layers_by_site(act_cfg, SITES, is_resnet=False, is_bottleneck=False)
         super().__init__(widen_factor=widen_factor, init_cfg=init_cfg, **kwargs)
         for module in self.modules():

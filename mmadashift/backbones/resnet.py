@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..ops.branches import convolve
 from .act_cfg import ActConfig, layers_by_site, named_scheme
 from .resnet_blocks import BasicBlock, Bottleneck
-from .sited import SitedBackbone, Slot
+from .sited import SitedBackbone, Slot, refuse_unknown_options
 
 SITES = ("stem", "act1", "act2", "act3")
 KAIMING_INIT = dict(type="Kaiming", layer="Conv2d")
@@ -62,6 +62,7 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
+        refuse_unknown_options(self, kwargs)
         if depth not in self.arch_settings:
             raise InputError(f"depth must be one of {list(self.arch_settings)}, got {depth!r}")
         if not -1 <= frozen_stages <= num_stages:

@@ -1,5 +1,6 @@
 """The base of backbones that give each site an activation of its own."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -7,7 +8,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..checkpoints.rules import Site
-from ..errors import InputError
+from ..errors import InputError, refuse_unknown
 from .act_cfg import build_activation
 from .checked import CheckedBackbone
 from .schemes import LayerConfig
@@ -48,7 +49,6 @@ class SitedBackbone(CheckedBackbone):
                 f"stock_stages must lie between -1 and {last_stage}, got {stock_stages}"
             )
         self.stock_stages = stock_stages
-        self.record_activations()
         self._freeze_activations()
 
     def activation_sites(self) -> list[Site]:
@@ -75,6 +75,12 @@ class SitedBackbone(CheckedBackbone):
         for slot in self.slots():
             if slot.stage <= self.frozen_stages:
                 self.get_submodule(slot.path).eval().requires_grad_(False)
+
+
+def refuse_unknown_options(backbone: nn.Module, options: Mapping[str, Any]) -> None:
+    classes = [kind for kind in type(backbone).__mro__ if issubclass(kind, nn.Module)]
+    known = [name for kind in classes for name in inspect.signature(kind.__init__).parameters]
+    refuse_unknown(options, known, type(backbone).__name__)
 
 
 def _check_fit(layer: nn.Module, slot: Slot) -> None:

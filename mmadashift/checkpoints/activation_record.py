@@ -11,11 +11,9 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .reading import Weights
+from .reading import FORMAT_VERSION, Weights, require_known_format
 
 RECORD_KEY = "activation_record"
-# Format 1 had no record.
-FORMAT_VERSION = 2
 
 
 def write_record(signatures: Mapping[str, str]) -> Tensor:
@@ -34,11 +32,7 @@ def read_record(weights: Weights) -> dict[str, str] | None:
         version, signatures = record["format"], record["sites"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"Its {RECORD_KEY} is damaged ({error}).") from error
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"It has checkpoint format {version}, and this mmadashift reads up to "
-            f"{FORMAT_VERSION}. Upgrade mmadashift."
-        )
+    require_known_format(version, "It")
     return signatures
 
 

@@ -12,6 +12,16 @@ from torch import Tensor
 from ..errors import InputError
 
 Weights = dict[str, Tensor]
+# Format 1 had no record of the activations.
+FORMAT_VERSION = 2
+
+
+def require_known_format(version: int, subject: str) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{subject} has checkpoint format {version}, and this mmadashift reads up to "
+            f"{FORMAT_VERSION}. Upgrade mmadashift."
+        )
 
 
 def require_source(source: str | None, advice: str = "") -> str:
@@ -53,6 +63,9 @@ def read_checkpoint(source: str | None, map_location: Any = "cpu") -> dict[str, 
     stored = checkpoint.get("state_dict", checkpoint.get("model", content))
     if not isinstance(stored, Mapping) or not any(isinstance(v, Tensor) for v in stored.values()):
         raise InputError(f"{source} holds no model weights.")
+    if not isinstance(checkpoint.get("meta"), dict):
+        checkpoint["meta"] = {}
+    require_known_format(checkpoint["meta"].get("mmadashift", {}).get("format", 1), source)
     weights = OrderedDict((key.removeprefix("module."), value) for key, value in stored.items())
     # Some modules choose how to read their keys by the versions recorded here.
     vars(weights)["_metadata"] = getattr(stored, "_metadata", {})

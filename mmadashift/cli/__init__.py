@@ -1,6 +1,7 @@
 """The `mmadashift` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,7 @@ COMMANDS = {
     "train": "train a detector, segmentor or classifier",
     "test": "evaluate a checkpoint",
     "predict": "write drawn results and JSON for images",
+    "verify": "check that a config repeats and resumes bit for bit",
     "benchmark": "measure speed and memory against the stock activation",
     "sample-data": "generate the demo's detection data",
     "doctor": "check this environment and say how to mend it",
@@ -34,7 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(parsers[name])
         command.run(parser.parse_args(argv))
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        # From a loader's worker it comes at the end of that worker's traceback.
+        print(f"error: {str(error).rpartition('InputError: ')[2].strip()}", file=sys.stderr)
+        return 1
+    except TypeError as error:
+        misspelt = re.search(
+            r"(\w+)\.__init__\(\) got an unexpected keyword argument (\S+')", str(error)
+        )
+        if not misspelt:
+            raise
+        print("error: {} has no option {}.".format(*misspelt.groups()), file=sys.stderr)
         return 1
     except ImportError as error:
         print(

@@ -13,7 +13,7 @@ from ..analysis.workloads import Setting, model_workload, site_workload
 from ..engine.allocator import keep_freed_memory
 from ..engine.determinism import prepare_strict_mode
 from ..errors import InputError
-from .configs import add_config_arguments, load_config
+from .configs import add_config_arguments, load_config, positive_integer
 from .devices import add_device_argument, usable_device
 
 _DTYPES = dict(fp32=torch.float32, fp16=torch.float16, bf16=torch.bfloat16)
@@ -30,15 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser, required=False)
     add_device_argument(parser)
     add = parser.add_argument
-    add("--site", nargs=4, type=_positive, metavar=("N", "C", "H", "W"), help="time one site")
+    add(
+        "--site", nargs=4, type=positive_integer, metavar=("N", "C", "H", "W"), help="time one site"
+    )
     add("--shortcut", action="store_true", help="give the site a shortcut")
     add("--activation", metavar="SCHEME", help="default: the config's, or adashift-b for a site")
-    add("--batch-size", type=_positive, help="default: by task and device")
-    add("--size", nargs=2, type=_positive, metavar=("H", "W"), help="default: by task")
+    add("--batch-size", type=positive_integer, help="default: by task and device")
+    add("--size", nargs=2, type=positive_integer, metavar=("H", "W"), help="default: by task")
     add("--dtype", choices=_DTYPES, default="fp32", help="fp16 and bf16 use autocast")
     add("--channels-last", action="store_true")
     add("--variants", nargs="+", choices=VARIANTS, default=VARIANTS, help="default: all")
-    add("--rounds", type=_positive, default=11, help="timings of each variant (default: 11)")
+    add("--rounds", type=positive_integer, default=11, help="timings of each variant (default: 11)")
     add("--out-dir", type=Path, default="work_dirs/benchmark", help="default: %(default)s")
 
 
@@ -87,9 +89,3 @@ def run(args: argparse.Namespace) -> None:
     Path(f"{stem}.json").write_text(json.dumps(report, indent=2), encoding="utf-8")
     save_plot(rows, title, Path(f"{stem}.png"))
     print(f"Wrote {stem}.json and {stem}.png")
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)

@@ -1,14 +1,20 @@
 """Finding and reading the config that a command names."""
 
 import argparse
+import inspect
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config, DictAction
 from mmengine.registry import init_default_scope
+from mmengine.runner import Runner
 
 from ..engine.tasks import task_of
-from ..errors import InputError
+from ..errors import InputError, suggest
 from .comparison_lists import select_row
+
+_OTHER_RUNNER_KEYS = ("data_root", "custom_imports", "tta_model", "tta_pipeline")
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -52,6 +58,7 @@ def load_config(args: argparse.Namespace) -> Config:
     try:
         cfg = Config.fromfile(path)
         select_row(cfg, args.row)
+        _refuse_misspelt(cfg, args.cfg_options or {})
         cfg.merge_from_dict(args.cfg_options or {})
     except (ImportError, InputError):
         raise
@@ -59,3 +66,17 @@ def load_config(args: argparse.Namespace) -> Config:
         raise InputError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
     init_default_scope(task_of(cfg).scope)
     return cfg
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _refuse_misspelt(cfg: Config, options: dict[str, Any]) -> None:
+    """mmengine ignores a top-level key that it does not know."""
+    known = [*cfg, *inspect.signature(Runner).parameters, *_OTHER_RUNNER_KEYS]
+    for key in (option.partition(".")[0] for option in options):
+        if key not in known and get_close_matches(key, known, cutoff=0.85):
+            raise InputError(f"The config has no key {key!r}.{suggest(key, known)}")

@@ -4,14 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
+from ..datasets.image_files import IMAGE_SUFFIXES, displayed_size
 from ..engine.pictures import DEFAULT_SCORE_THR, OutputNames, Painter, read_rgb, save_picture
 from ..engine.predictor import Predictor
 from ..engine.tasks import task_of
 from ..errors import InputError
 from .configs import add_config_arguments, load_config
 from .devices import add_device_argument, usable_device
-
-_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +35,8 @@ def run(args: argparse.Namespace) -> None:
             "Choose another --out-dir."
         )
     device = usable_device(args.device)
+    for image_path in images:
+        displayed_size(image_path)
     cfg = load_config(args)
     task = task_of(cfg)
     predictor = Predictor(cfg, args.checkpoint, device)
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     names = OutputNames(args.out_dir)
     for path in images:
         image = read_rgb(path)
-        sample = predictor(path)
+        sample = predictor(path, image)
         stem = names.stem_for(path)
         result = dict(image=str(path), height=image.shape[0], width=image.shape[1])
         result |= task.export(sample, predictor.dataset_meta["classes"], stem)
@@ -60,7 +61,7 @@ def _list_images(path: Path) -> list[Path]:
     images = [
         file
         for file in sorted(path.iterdir())
-        if file.suffix.lower() in _IMAGE_SUFFIXES and not file.name.startswith(".")
+        if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
     ]
     if not images:
         raise InputError(f"The folder {path} holds no images. Subfolders are not searched.")

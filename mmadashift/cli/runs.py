@@ -1,4 +1,4 @@
-"""What `train` and `test` share."""
+"""What `train`, `test` and `verify` share."""
 
 import argparse
 import os
@@ -14,31 +14,40 @@ from ..errors import InputError
 from .configs import add_config_arguments, load_config
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--data-root", help="the data set's folder")
-    parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
     parser.add_argument("--amp", action="store_true", help="use mixed precision (needs a GPU)")
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help=argparse.SUPPRESS)
 
 
-def load_run_config(args: argparse.Namespace) -> Config:
+def load_data_config(args: argparse.Namespace) -> Config:
     if args.amp and get_device() == "cpu":
         raise InputError("--amp needs a GPU, and torch sees none. Leave it out to run on the CPU.")
+    cfg = load_config(args)
+    # By itself the variable data_root would change nothing once the config is read.
+    data_root = args.data_root or (args.cfg_options or {}).get("data_root")
+    if data_root is not None:
+        set_data_root(cfg, str(data_root))
+    return cfg
+
+
+def load_run_config(args: argparse.Namespace) -> Config:
     if args.launcher == "pytorch" and "RANK" not in os.environ:
         raise InputError(
             "--launcher pytorch needs torchrun: torchrun --nproc-per-node N SCRIPT ..."
         )
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    cfg = load_config(args)
+    cfg = load_data_config(args)
     cfg.launcher = args.launcher
     default_work_dir = str(Path("work_dirs", Path(cfg.filename).stem, args.row or ""))
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or default_work_dir
-    # By itself the variable data_root would change nothing once the config is read.
-    data_root = args.data_root or (args.cfg_options or {}).get("data_root")
-    if data_root is not None:
-        set_data_root(cfg, str(data_root))
     return cfg
 
 

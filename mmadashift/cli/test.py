@@ -6,7 +6,8 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.evaluator import DumpResults
 
-from ..checkpoints.reading import require_source
+from ..checkpoints.reading import read_checkpoint, require_source
+from ..datasets.classes import adopt_trained_classes
 from ..datasets.locations import dataset_configs, require_data
 from ..engine.pictures import PictureHook
 from ..engine.tasks import task_of
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> None:
     require_data(cfg, ["test"])
     cfg.load_from = require_source(args.checkpoint)
     cfg.resume = False
+    adopt_trained_classes(cfg, lambda: read_checkpoint(cfg.load_from))
     if args.amp:
         cfg.test_cfg.fp16 = True
     if args.tta:

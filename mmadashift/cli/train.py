@@ -5,7 +5,9 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ..checkpoints.reading import require_source
+from ..checkpoints.reading import read_checkpoint, require_source
+from ..checkpoints.work_dir import latest_checkpoint, protect_earlier_run
+from ..datasets.classes import adopt_annotated_classes, adopt_trained_classes
 from ..datasets.locations import require_data
 from ..errors import InputError
 from .runs import add_run_arguments, build_runner, load_run_config
@@ -13,11 +15,7 @@ from .runs import add_run_arguments, build_runner, load_run_config
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument(
-        "--pretrained",
-        metavar="SOURCE",
-        help="starting weights of the backbone: a path, a URL or hf://OWNER/NAME",
-    )
+    add_start_arguments(parser)
     parser.add_argument(
         "--resume",
         nargs="?",
@@ -33,54 +31,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-validate", action="store_true", help="skip validation")
 
 
+def add_start_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pretrained",
+        metavar="SOURCE",
+        help="starting weights of the backbone: a path, a URL or hf://OWNER/NAME",
+    )
+
+
 def run(args: argparse.Namespace) -> None:
     cfg = load_run_config(args)
     if args.no_validate:
         cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     if args.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    _choose_resume(cfg, args.resume)
+    prepare_start(cfg, args)
+    build_runner(cfg).train()
+
+
+def prepare_start(cfg: Config, args: argparse.Namespace) -> None:
+    """Apply --amp and --pretrained, and check that the data and the weights are there."""
     if args.amp:
         cfg.optim_wrapper.type = "AmpOptimWrapper"
         cfg.optim_wrapper.setdefault("loss_scale", "dynamic")
     require_data(cfg, ["train", "val"])
-    _choose_start(cfg, args.pretrained, args.resume)
-    build_runner(cfg).train()
-
-
-def _choose_start(cfg: Config, pretrained: str | None, resume: str | None) -> None:
-    if pretrained is not None:
-        if cfg.get("load_from") and not cfg.get("resume"):
+    if args.pretrained is not None:
+        if cfg.load_from and not cfg.resume:
             raise InputError(
                 f"load_from={cfg.load_from} would replace the --pretrained weights. "
                 "Drop --pretrained, or add --cfg-options load_from=None."
             )
-        cfg.model.backbone.init_cfg = dict(type="Pretrained", checkpoint=pretrained)
-
-    latest = _latest_checkpoint(Path(cfg.work_dir))
-    if resume is None and cfg.get("resume"):
-        resume = cfg.get("load_from") or "auto"
-    resume_from = latest if resume == "auto" else resume
-    if latest and not resume_from:
-        raise InputError(
-            f"{cfg.work_dir} holds the checkpoints of an earlier run. "
-            "Continue it with --resume, or choose another --work-dir."
-        )
-    cfg.resume = bool(resume_from)
-    cfg.load_from = resume_from or cfg.get("load_from")
+        cfg.model.backbone.init_cfg = dict(type="Pretrained", checkpoint=args.pretrained)
 
     init_cfg = cfg.model.get("backbone", {}).get("init_cfg")
     if cfg.load_from:
         require_source(cfg.load_from)
     elif isinstance(init_cfg, dict) and init_cfg.get("type") == "Pretrained":
         advice = "Train the model that writes it first, or give other weights with --pretrained."
-        require_source(init_cfg.get("checkpoint"), "" if pretrained else advice)
+        require_source(init_cfg.get("checkpoint"), "" if args.pretrained else advice)
+    if cfg.resume:
+        adopt_trained_classes(cfg, lambda: read_checkpoint(cfg.load_from))
+    else:
+        adopt_annotated_classes(cfg)
 
 
-def _latest_checkpoint(work_dir: Path) -> str | None:
-    record = work_dir / "last_checkpoint"
-    if not record.is_file():
-        return None
-    recorded = record.read_text().strip()
-    # The record is an absolute path, which a moved or copied folder has outdated.
-    beside = work_dir / Path(recorded).name
-    return str(beside) if beside.is_file() else recorded
+def _choose_resume(cfg: Config, resume: str | None) -> None:
+    work_dir, load_from = Path(cfg.work_dir), cfg.get("load_from")
+    if cfg.get("resume"):
+        resume, load_from = resume or load_from or "auto", None
+    resume_from = latest_checkpoint(work_dir) if resume == "auto" else resume
+    protect_earlier_run(work_dir, resume_from)
+    cfg.resume, cfg.load_from = bool(resume_from), resume_from or load_from

@@ -8,14 +8,15 @@ from typing import IO, Any
 
 import numpy as np
 from mmcv.transforms import LoadImageFromFile
-from mmpretrain.datasets import CIFAR10, CIFAR100, CustomDataset
+from mmpretrain.datasets import CIFAR10, CIFAR100
 
-from ..errors import InputError, abridge
+from ..errors import InputError
+from .classification import CheckedClassDataset
 
 _OFFICIAL = {10: CIFAR10, 100: CIFAR100}
 
 
-class CIFARDataset(CustomDataset):
+class CIFARDataset(CheckedClassDataset):
     """Gives BGR images from either form, where mmpretrain's own class gives RGB. Downloads nothing.
 
     Args:
@@ -39,8 +40,13 @@ class CIFARDataset(CustomDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         if not self.archive:
-            self._check_folders()
-            return super().load_data_list()
+            items = super().load_data_list()
+            if len(self.CLASSES) != self.num_classes:
+                raise InputError(
+                    f"{self.img_prefix} has {len(self.CLASSES)} class folders, but the config has "
+                    f"{self.num_classes} classes. Set num_classes in the data sets and the head."
+                )
+            return items
         try:
             batches = dict(self._read_batches(self.archive))
             ordered = [batches[name] for name in self._batch_names()]
@@ -83,22 +89,6 @@ class CIFARDataset(CustomDataset):
                 if name in self._batch_names() and (packed := archive.extractfile(member)):
                     yield name, _ArrayUnpickler(packed).load()
 
-    def _check_folders(self) -> None:
-        """Labels are the folders' positions, so a stray or missing one would shift them."""
-        own = Path(self.img_prefix)
-        other = own.with_name("test" if self.split == "train" else "train")
-        names = _folder_names(own)
-        if other.is_dir() and (odd := names ^ _folder_names(other)):
-            raise InputError(
-                f"{own} and {other} must have the same class folders, but only one of them has "
-                f"{abridge(sorted(odd))}."
-            )
-        if len(names) != self.num_classes:
-            raise InputError(
-                f"{own} has {len(names)} class folders, but the config has {self.num_classes} "
-                "classes. Set num_classes in the data sets and in model.head."
-            )
-
 
 class LoadCIFARImage(LoadImageFromFile):
     """Reads the file, unless the archive has supplied the image."""
@@ -108,10 +98,6 @@ class LoadCIFARImage(LoadImageFromFile):
             return super().transform(results)
         shape = results["img"].shape[:2]
         return dict(results, img_shape=shape, ori_shape=shape)
-
-
-def _folder_names(parent: Path) -> set[str]:
-    return {each.name for each in parent.iterdir() if each.is_dir()}
 
 
 class _ArrayUnpickler(pickle.Unpickler):

@@ -1,11 +1,9 @@
 """KITTI-Materials (Cai, Wakaki, Nobuhara and Nishino, ACCV 2022)."""
 
-from pathlib import Path
 from typing import Any, ClassVar
 
-from mmseg.datasets import BaseSegDataset
-
-from ..errors import InputError, abridge
+from ..errors import InputError
+from .segmentation import CheckedSegDataset
 
 _COLOURS = {
     "asphalt": (44, 160, 44),
@@ -31,7 +29,7 @@ _COLOURS = {
 }
 
 
-class KITTIMaterialsDataset(BaseSegDataset):
+class KITTIMaterialsDataset(CheckedSegDataset):
     """Road scenes labelled with 20 materials. Class 0 is asphalt, and 255 is ignored.
 
     Args:
@@ -53,26 +51,3 @@ class KITTIMaterialsDataset(BaseSegDataset):
             img_suffix=".png",
         )
         super().__init__(test_mode=test_mode, **(official_layout | kwargs))
-
-    def load_data_list(self) -> list[dict[str, Any]]:
-        suffixes = dict(img_path=self.img_suffix, seg_map_path=self.seg_map_suffix)
-        files = [
-            {key: str(Path(self.data_prefix[key], name + end)) for key, end in suffixes.items()}
-            for name in self._read_ids()
-        ]
-        if missing := [
-            path for pair in files for path in pair.values() if not Path(path).is_file()
-        ]:
-            raise InputError(f"{self.ann_file} lists files that do not exist: {abridge(missing)}")
-        shared = dict(label_map=self.label_map, reduce_zero_label=self.reduce_zero_label)
-        return [dict(**pair, **shared, seg_fields=[]) for pair in files]
-
-    def _read_ids(self) -> list[str]:
-        try:
-            lines = Path(self.ann_file).read_text(encoding="utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise InputError(f"{self.ann_file} is not UTF-8 text. Save it as UTF-8.") from error
-        ids = [line.strip() for line in lines if line.strip()]
-        if not ids:
-            raise InputError(f"{self.ann_file} lists no images.")
-        return ids

@@ -39,7 +39,7 @@ Get ILSVRC 2012 from https://image-net.org/download.php""",
 def dataset_configs(cfg: Config, split: str) -> list[ConfigDict]:
     """The configs of a split's data sets, from inside any repeating or joining wrappers."""
     loader = cfg.get(f"{split}_dataloader")
-    return list(_unwrap(loader.dataset)) if loader else []
+    return list(_unwrap(loader["dataset"])) if isinstance(loader, dict) else []
 
 
 def describe_dataset(dataset: ConfigDict) -> Any:
@@ -56,7 +56,7 @@ def set_data_root(cfg: Config, data_root: str) -> None:
             old_roots.append(dataset.get("data_root"))
             dataset.data_root = str(root)
     for split in SPLITS:
-        for metric in _metrics_with_annotations(cfg, split):
+        for metric in metrics_with_annotations(cfg, split):
             path = Path(metric.ann_file)
             if parents := [old for old in old_roots if old and path.is_relative_to(old)]:
                 metric.ann_file = str(root / path.relative_to(max(parents, key=len)))
@@ -71,9 +71,9 @@ def require_data(cfg: Config, splits: Sequence[str]) -> None:
                 continue
             dataset = describe_dataset(config)
             paths = [dataset.ann_file, *dataset.data_prefix.values()]
-            paths += [metric.ann_file for metric in _metrics_with_annotations(cfg, split)]
+            paths += [metric.ann_file for metric in metrics_with_annotations(cfg, split)]
             if missing := [path for path in dict.fromkeys(paths) if _is_missing(path)]:
-                layout = _LAYOUTS.get(type(dataset).__name__)
+                layout = _LAYOUTS.get(type(dataset).__name__.removeprefix("Checked"))
                 raise InputError(
                     f"The {split} data is missing or empty: {', '.join(missing)}\n"
                     "Pass the data set's folder with --data-root."
@@ -82,7 +82,9 @@ def require_data(cfg: Config, splits: Sequence[str]) -> None:
 
 
 def _unwrap(dataset: ConfigDict) -> Iterator[ConfigDict]:
-    inner = [dataset.dataset] if "dataset" in dataset else dataset.get("datasets")
+    if not isinstance(dataset, dict):  # Already built.
+        return
+    inner = [dataset["dataset"]] if "dataset" in dataset else dataset.get("datasets")
     if inner is None:
         yield dataset
     else:
@@ -90,10 +92,10 @@ def _unwrap(dataset: ConfigDict) -> Iterator[ConfigDict]:
             yield from _unwrap(member)
 
 
-def _metrics_with_annotations(cfg: Config, split: str) -> list[ConfigDict]:
+def metrics_with_annotations(cfg: Config, split: str) -> list[ConfigDict]:
     evaluator = cfg.get(f"{split}_evaluator") or []
     metrics = [evaluator] if isinstance(evaluator, dict) else evaluator
-    return [metric for metric in metrics if metric.get("ann_file")]
+    return [metric for metric in metrics if isinstance(metric, dict) and metric.get("ann_file")]
 
 
 def _is_missing(location: str | None) -> bool:

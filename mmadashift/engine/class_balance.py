@@ -10,9 +10,9 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..errors import InputError
+from .seeded_loading import seed_host
 
 
 class BalancedCrossEntropyLoss(nn.Module):
@@ -36,9 +36,10 @@ class BalancedCrossEntropyLoss(nn.Module):
     def forward(
         self, logits: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = 255
     ) -> Tensor:
-        # Only reduction="none" is deterministic for maps on CUDA.
-        losses = functional.cross_entropy(
-            logits.float(), label, ignore_index=ignore_index, reduction="none"
+        # Not functional.cross_entropy: torch lists its last step as not deterministic on CUDA.
+        classes = torch.arange(logits.shape[1], device=label.device)[:, None, None]
+        losses = -torch.where(label[:, None] == classes, logits.float().log_softmax(dim=1), 0).sum(
+            dim=1
         )
         labelled = label != ignore_index
         pixel_weight = labelled.float() if weight is None else labelled * weight
@@ -97,9 +98,7 @@ def _private_random_state() -> Iterator[None]:
     """Draw the same crops on every rank and after a resume, and leave training's draws alone."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
-        random.seed(0)
-        np.random.seed(0)
-        torch.default_generator.manual_seed(0)
+        seed_host(0)
         try:
             yield
         finally:

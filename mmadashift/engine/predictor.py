@@ -3,17 +3,24 @@
 from pathlib import Path
 from typing import Any
 
+import mmcv
+import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
+from mmengine.logging import print_log
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS
+from mmengine.structures import PixelData
 
 from ..checkpoints.loading import load_model
 from ..checkpoints.reading import read_checkpoint
+from ..datasets.classes import adopt_trained_classes
 from ..datasets.locations import dataset_configs, describe_dataset
 from ..errors import InputError
 
+# A segmentor takes the whole image, at some kilobytes a pixel. Larger ones are shrunk to this.
+MAX_SEGMENTED_PIXELS = 2048 * 2048
 # What the packing steps put into a sample in place of annotations that were not loaded.
 _EMPTY_ANNOTATIONS = ("gt_instances", "ignored_instances")
 
@@ -29,6 +36,8 @@ class Predictor:
         self.pipeline = Compose(steps)
 
         checkpoint = read_checkpoint(source)
+        adopt_trained_classes(cfg, lambda: checkpoint)
+        self.is_segmentor = cfg.default_scope == "mmseg"
         self.dataset_meta = (
             checkpoint.get("meta", {}).get("dataset_meta") or describe_dataset(datasets[0]).metainfo
         )
@@ -43,9 +52,26 @@ class Predictor:
         load_model(model, checkpoint["state_dict"], source, trained=True)
         self.model = revert_sync_batchnorm(model).to(device).eval()
 
+    def __call__(self, path: Path, rgb: np.ndarray) -> Any:
+        """`rgb` is the decoded file."""
+        height, width = rgb.shape[:2]
+        if not self.is_segmentor or height * width <= MAX_SEGMENTED_PIXELS:
+            return self._run(self.pipeline(dict(img_path=str(path), img_id=0)))
+        small = mmcv.imrescale(
+            rgb, (MAX_SEGMENTED_PIXELS / (height * width)) ** 0.5, interpolation="area"
+        )
+        print_log(f"{path} is segmented at {small.shape[1]}×{small.shape[0]}.", "current")
+        shapes = dict(img_shape=small.shape[:2], ori_shape=small.shape[:2])
+        after_loading = Compose(self.pipeline.transforms[1:])
+        sample = self._run(after_loading(dict(shapes, img_path=str(path), img=mmcv.rgb2bgr(small))))
+        labels = sample.pred_sem_seg.data[0].cpu().numpy().astype(np.int16)
+        enlarged = mmcv.imresize(labels, (width, height), interpolation="nearest")
+        sample.pred_sem_seg = PixelData(data=torch.from_numpy(enlarged)[None])
+        return sample
+
     @torch.no_grad()
-    def __call__(self, image: Path) -> Any:
-        batch = pseudo_collate([self.pipeline(dict(img_path=str(image), img_id=0))])
+    def _run(self, packed: dict[str, Any]) -> Any:
+        batch = pseudo_collate([packed])
         (sample,) = self.model.test_step(batch)
         for key in _EMPTY_ANNOTATIONS:
             if key in sample:

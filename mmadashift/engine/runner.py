@@ -1,28 +1,46 @@
-"""mmengine's runner, with checked checkpoints and a learning rate that follows the batch."""
+"""mmengine's runner, with checked data and checkpoints, exact resume and a scaled rate."""
 
+import copy
+from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import is_distributed
+from mmengine.dist import is_distributed, is_main_process
 from mmengine.model import BaseTTAModel, MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapperDict
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import BaseLoop, Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
+from .. import __version__
 from ..checkpoints.loading import as_whole_model, load_model
-from ..checkpoints.reading import read_checkpoint
+from ..checkpoints.reading import FORMAT_VERSION, read_checkpoint
+from ..checkpoints.work_dir import latest_checkpoint, protect_earlier_run, replacing
+from ..datasets.stand_ins import type_name, use_checked_types
 from ..errors import InputError
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
-from .finite_loss import FiniteLossHook
+from .finite_loss import FiniteLossHook, require_finite_weights
 from .pwlu_warmup import PWLUWarmUpHook
+from .repeatability import OwedValidationHook, RepeatabilityHook
+from .seeded_loading import SeededBatches
 from .weight_decay import exempt_activations
 
 
 class AdaShiftRunner(Runner):
+    _resume: bool
+    _load_from: str | None
+    _train_dataloader: Any
     _starts_training = False
+    _repeatability: RepeatabilityHook | None = None
+
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> "AdaShiftRunner":
+        cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
+        use_checked_types(cfg)
+        return super().from_cfg(cfg)
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.cfg.get("randomness", {}).get("deterministic"):
@@ -76,19 +94,75 @@ class AdaShiftRunner(Runner):
             f"(scaled from {rate:g} for batch size {auto_scale_lr['base_batch_size']})."
         )
 
+    def register_hook(self, hook: Any, priority: Any = None) -> None:
+        if isinstance(hook, dict) and type_name(hook) == "CheckpointHook":
+            hook = {**hook, "type": "SafeCheckpointHook"}
+        super().register_hook(hook, priority)
+
+    def build_train_loop(self, loop: Any) -> Any:
+        if not isinstance(loop, dict):
+            return super().build_train_loop(loop)
+        has_own_seeds = self._randomness_cfg.get("diff_rank_seed", False)
+        loader = self.build_dataloader(self._train_dataloader, self.seed, has_own_seeds)
+        self._train_dataloader = loader
+        self._repeatability = RepeatabilityHook(SeededBatches(loader), self.seed)
+        for hook in (self._repeatability, OwedValidationHook(self._repeatability)):
+            self.register_hook(hook)
+        return super().build_train_loop(loop)
+
     def train(self) -> nn.Module:
+        work_dir = Path(self.work_dir)
+        if self._resume:
+            self._load_from = self._load_from or latest_checkpoint(work_dir)
+        self._resume = self._resume and self._load_from is not None
+        protect_earlier_run(work_dir, self._load_from if self._resume else None)
         self._starts_training = not self._resume
-        self.register_hook(FiniteLossHook())
-        self.register_hook(PWLUWarmUpHook())
-        return super().train()
+        for hook in (FiniteLossHook(), PWLUWarmUpHook()):
+            self.register_hook(hook)
+        try:
+            return super().train()
+        finally:
+            self._release_workers()
+
+    def _release_workers(self) -> None:
+        """Left to the garbage collector, each loader worker takes seconds to stop."""
+        for loop in (self._train_loop, self._val_loop):
+            if isinstance(loop, BaseLoop):
+                vars(loop).pop("dataloader_iterator", None)
+                loop.dataloader._iterator = None
 
     def _init_model_weights(self) -> None:
         backbone: Any = getattr(self._bare_model(), "backbone", None)
-        resumes = self._resume and find_latest_checkpoint(self.work_dir)
-        if hasattr(backbone, "activation_sites") and (self._load_from or resumes):
+        if hasattr(backbone, "activation_sites") and self._load_from:
             # The checkpoint replaces the starting weights, so do not fetch them.
             backbone.init_cfg = None
         super()._init_model_weights()
+
+    def save_checkpoint(
+        self,
+        out_dir: str,
+        filename: str,
+        file_client_args: dict[str, Any] | None = None,
+        save_optimizer: bool = True,
+        save_param_scheduler: bool = True,
+        meta: dict[str, Any] | None = None,
+        by_epoch: bool = True,
+        backend_args: dict[str, Any] | None = None,
+    ) -> None:
+        """Write a whole file or none. Call it on every rank."""
+        require_finite_weights(self._bare_model())
+        meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
+        activation = str(self.cfg.get("model", {}).get("backbone", {}).get("act_cfg"))
+        meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
+        if save_optimizer and self._repeatability:
+            meta["mmadashift"] |= self._repeatability.collect_state(self, meta)
+        options = (file_client_args, save_optimizer, save_param_scheduler, meta, by_epoch)
+        if "://" in out_dir or file_client_args or backend_args:
+            # Object stores write a whole object or none.
+            super().save_checkpoint(out_dir, filename, *options, backend_args)
+        elif is_main_process():
+            with replacing(Path(out_dir, filename)) as partial:
+                super().save_checkpoint(str(partial.parent), partial.name, *options)
 
     def load_checkpoint(
         self, filename: str, map_location: Any = "cpu", strict: bool = False
@@ -101,11 +175,13 @@ class AdaShiftRunner(Runner):
                 "Start from its weights with --cfg-options load_from=PATH."
             )
         # On resume mmengine would run this text as Python.
-        checkpoint.get("meta", {}).pop("config", None)
+        checkpoint["meta"].pop("config", None)
         checkpoint["state_dict"] = as_whole_model(self._bare_model(), checkpoint["state_dict"])
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         trained = strict or not self._starts_training
         load_model(self._bare_model(), checkpoint["state_dict"], filename, trained=trained)
+        if self._resume and self._repeatability:
+            self._repeatability.restore_state(self, checkpoint["meta"].get("mmadashift", {}))
         self._has_loaded = True
         return checkpoint
 

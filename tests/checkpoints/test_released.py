@@ -1,4 +1,6 @@
-"""Each file in released/ was written by the release of its format, with an input and its output."""
+"""Each file in released/ was written by the release of its format. Never write one again."""
+
+import shutil
 
 import pytest
 import torch
@@ -13,6 +15,13 @@ from mmadashift.errors import InputError
 from ..tiny import ROOT
 
 FORMAT_1 = str(ROOT / "tests/checkpoints/released/format_1.pth")
+FORMAT_2_SCHEMES = """adashift-b adashift-ma adashift-hyb adashift-x fractional-relu swish acon-c
+fractional-softplus fractional-tanh fractional-swish fractional-two-parameter meta-acon smu smu-1
+erfact pserf pwlu iieu-b silu"""
+FORMAT_2_RUN = [
+    *("model.backbone.act_cfg=adashift-ma", "model.backbone.base_channels=1"),
+    *("model.head.in_channels=32", "model.head.num_classes=5"),
+]
 TWO_STAGES = dict(stem_channels=2, base_channels=1, num_stages=2, strides=(1, 2), dilations=(1, 1))
 
 
@@ -40,3 +49,44 @@ def test_format_1_gives_its_output(load):
 def test_format_1_is_known_to_have_the_sigmoid_gate():
     with pytest.raises(InputError, match="SigmoidGate"):
         load_checkpoint(format_1_model(gate="mish"), FORMAT_1)
+
+
+def format_2_model():
+    """A tiny backbone for each scheme, and for each option that the record names."""
+    options = [
+        *(dict(gate=gate) for gate in ("gelu", "mish", "tanh")),
+        *(dict(prototype=name) for name in ("CG2", "CG7")),
+        dict(standardize=False, released=True),
+    ]
+    configs = [
+        *FORMAT_2_SCHEMES.split(),
+        *(dict(each, scheme="adashift-ma-n3") for each in options),
+    ]
+    one_stage = TWO_STAGES | dict(base_channels=2, num_stages=1, strides=(1,), dilations=(1,))
+    return nn.ModuleList(AdaShiftResNet(14, config, **one_stage) for config in configs).eval()
+
+
+def test_format_2_gives_its_outputs():
+    weights = read_checkpoint(str(ROOT / "tests/checkpoints/released/format_2.safetensors"))
+    weights = weights["state_dict"]
+    x, expected, model = weights.pop("input"), weights.pop("outputs"), format_2_model()
+    model.load_state_dict(weights)
+    outputs = torch.cat([backbone(x)[0] for backbone in model])
+    torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_format_2_training_run_resumes(projects):
+    shutil.copytree(ROOT / "tests/checkpoints/released/format_2_run", "work")
+    assert projects["imagenet"].train("--resume", "--cfg-options", *FORMAT_2_RUN) == 0
+    before, after = (torch.load(f"work/epoch_{epoch}.pth") for epoch in (1, 2))
+    assert after["meta"]["iter"] == 2 * before["meta"]["iter"]
+    assert before["meta"]["mmadashift"]["format"] == 2
+    assert before["meta"]["mmadashift"]["act_cfg"] == "adashift-ma"
+
+
+def test_a_later_format_asks_for_an_upgrade():
+    torch.save(
+        dict(state_dict=dict(x=torch.ones(1)), meta=dict(mmadashift=dict(format=3))), "new.pth"
+    )
+    with pytest.raises(InputError, match=r"new\.pth has checkpoint format 3.*Upgrade"):
+        read_checkpoint("new.pth")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ..tiny import CONFIGS, ROOT, assert_same_weights, run, run_python, weights_of
+from ..tiny import CONFIGS, assert_same_weights, run, weights_of
 
 PAPER_SETTING = ["model.backbone.stock_stages=-1", "model.backbone.norm_eval=True"]
 
@@ -177,24 +177,15 @@ def test_amp_on_a_cpu_is_explained(capsys):
     assert "--amp needs a GPU" in capsys.readouterr().err
 
 
-def test_the_script_runs_on_two_cpu_ranks(projects, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    project = projects["retinanet"]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    script = [ROOT / "tools/train.py", project.config, *project.arguments("work")]
-    result = run_python(*torchrun, "--master-port=29617", *script, "--launcher", "pytorch")
-    assert result.returncode == 0, result.stderr
-    assert "Learning rate 0.0025 for batch size 4" in result.stdout
-    assert torch.load("work/epoch_2.pth")["meta"]["iter"] == 2
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("flags", [[], ["--amp"]])
-def test_cuda_runs_repeat(project, flags):
-    for folder in ("first", "second"):
-        result = run_python(
-            ROOT / "tools/train.py", project.config, *project.arguments(folder), *flags
-        )
-        assert result.returncode == 0, result.stderr
-    assert_same_weights(weights_of("first/epoch_2.pth"), weights_of("second/epoch_2.pth"))
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("model.backbone.stock_stage=1", "no option 'stock_stage'. Did you mean 'stock_stages'?"),
+        ("model.backbone.act_cfg=adashift_ma", "Did you mean 'adashift-ma'?"),
+        ("randomnes.seed=1", "no key 'randomnes'. Did you mean 'randomness'?"),
+        ("train_cfg.max_epoch=1", "EpochBasedTrainLoop has no option 'max_epoch'"),
+    ],
+)
+def test_a_misspelt_option_is_named(projects, capsys, option, message):
+    assert projects["imagenet"].train("--cfg-options", option) == 1
+    assert message in capsys.readouterr().err

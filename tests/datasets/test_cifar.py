@@ -77,7 +77,7 @@ def test_folders_that_would_shift_the_labels_are_refused():
         CIFARDataset("images")
     shutil.rmtree("images/test/003")
     with pytest.raises(InputError, match="only one of them has 003"):
-        CIFARDataset("images", 10)
+        CIFARDataset("images", 10, "test")
 
 
 @pytest.mark.parametrize("root", ["packed", "images"])

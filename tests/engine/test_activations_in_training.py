@@ -2,20 +2,9 @@
 
 import pytest
 import torch
-from mmengine.config import Config
-from mmengine.registry import RUNNERS, init_default_scope
-
-from mmadashift.datasets.locations import set_data_root
 
 from ..tiny import weights_of
-
-
-def build_runner(project, **options):
-    cfg = Config.fromfile(project.config)
-    init_default_scope(cfg.default_scope)
-    set_data_root(cfg, str(project.data))
-    cfg.merge_from_dict(dict(work_dir="work", **options))
-    return RUNNERS.build(cfg)
+from .running import build_runner
 
 
 def convnext():
@@ -29,7 +18,7 @@ def convnext():
     "backbone", [dict(act_cfg="adashift-ma"), dict(act_cfg="adashift-hyb"), convnext()]
 )
 def test_dense_tasks_train_their_shifts(projects, task, backbone):
-    model = build_runner(projects[task], **{"model.backbone": backbone}).train()
+    model = build_runner(projects[task], {"model.backbone": backbone}).train()
     shifts = [p for name, p in model.named_parameters() if name.endswith("shift.out_norm.bias")]
     assert shifts
     assert all(bias.isfinite().all() and bias.any() for bias in shifts)
@@ -45,7 +34,7 @@ def test_dense_tasks_train_their_shifts(projects, task, backbone):
     ],
 )
 def test_weight_decay_of_the_baselines_under_every_recipe(project, scheme, decayed):
-    runner = build_runner(project, **{"model.backbone.act_cfg": scheme})
+    runner = build_runner(project, {"model.backbone.act_cfg": scheme})
     groups = runner.build_optim_wrapper(runner.optim_wrapper).optimizer.param_groups
     decay = {id(p): group["weight_decay"] for group in groups for p in group["params"]}
     block = runner.model.backbone.layer3[0]
@@ -54,7 +43,7 @@ def test_weight_decay_of_the_baselines_under_every_recipe(project, scheme, decay
 
 
 def test_imagenet_decays_projections_and_nothing_else_of_adashift(projects):
-    runner = build_runner(projects["imagenet"], **{"model.backbone.act_cfg": "adashift-hyb"})
+    runner = build_runner(projects["imagenet"], {"model.backbone.act_cfg": "adashift-hyb"})
     groups = runner.build_optim_wrapper(runner.optim_wrapper).optimizer.param_groups
     decayed = {id(p) for group in groups if group["weight_decay"] for p in group["params"]}
     block = runner.model.backbone.layer3[0]

@@ -42,6 +42,8 @@ WHOLE_PLANES, PATCHED_PLANES, BANDS = range(3)
 _STRIDED_RUN = 8
 # How many consecutive vectors are summed before they join a total, to bound rounding errors.
 _DENSE_RUN = 256
+# The least distance at which to prefetch, in elements.
+_REACH = 512
 
 
 class _Constants(NamedTuple):
@@ -117,13 +119,16 @@ def _run(
     count: int,
     step: int,
     lanes: int,
+    ahead: int,
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """Do `count` vectors, `step` apart. Returns their patch sum, and the three row sums."""
+    """Do `count` vectors, `step` apart, and prefetch as many in a row from element `ahead` on.
+
+    Returns their patch sum, and the three row sums.
+    """
     first, second, upstream, output = job.first, job.second, job.upstream, job.output
     patch_sum = plain_sum = first_sum = second_sum = splat(0)
-    reach = 512 if step == LANES else max(512, count * step)
     for _ in range(count):
-        ahead = at + reach
+        ahead += LANES
         prefetch(first, ahead, kind)
         if second:
             prefetch(second, ahead, kind)
@@ -208,7 +213,8 @@ def _whole_planes(op: int, kind: Any, job: Any, begin: int, end: int) -> None:
         while done < pixels:
             lanes = min(LANES, pixels - done)
             count = min(_DENSE_RUN, max(1, (pixels - done) // LANES))
-            sums = _run(op, kind, job, k, p, plane * pixels + done, count, LANES, lanes)
+            at = plane * pixels + done
+            sums = _run(op, kind, job, k, p, at, count, LANES, lanes, at + _REACH)
             patch, plain, first, second = (
                 patch + sums[0],
                 plain + sums[1],
@@ -289,7 +295,8 @@ def _patched_plane(
         rows = min(band_height, rows_left)
         for x in range(0, width, LANES):
             p = get(values, line, band * width + x) if job.patch_values else splat(0)
-            run = _run(op, kind, job, k, p, at + x, rows, width, min(LANES, width - x))
+            ahead = at + x * rows + max(_REACH, rows * width)
+            run = _run(op, kind, job, k, p, at + x, rows, width, min(LANES, width - x), ahead)
             if _has_sums(op):
                 # The lanes past this band's end are overwritten by the next.
                 put(sums, line, band * width + x, run[0])
@@ -320,8 +327,9 @@ def _pixel_run(
         k = _constants(op, job, sample, channel, lanes)
         p = _by_channel(job.patch_values, value_token * channels + channel, lanes, 0.0)
         at = (sample * job.pixels + pixel) * channels + channel
+        ahead = at + channel * (count - 1) + max(_REACH, count * channels)
         patch, plain, first, second = _run(
-            op, kind, job, k, p * value_factor, at, count, channels, lanes
+            op, kind, job, k, p * value_factor, at, count, channels, lanes, ahead
         )
         if _has_sums(op):
             _accumulate(

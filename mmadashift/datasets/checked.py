@@ -1,0 +1,102 @@
+"""The base of data sets that check their files before training, and name one that fails later."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.dataset import BaseDataset
+from mmengine.dist import get_dist_info
+from mmengine.fileio import get
+from mmengine.logging import print_log
+
+from ..errors import InputError, abridge
+from .image_files import displayed_size
+
+Item = dict[str, Any]
+
+# All of COCO's training images, and an even sample of a larger set.
+_MAX_HEADERS = 120_000
+_SECONDS_BETWEEN_REPORTS = 3
+
+
+class CheckedFiles(BaseDataset):
+    def filter_data(self) -> list[Item]:
+        items = super().filter_data()
+        if not items:
+            filtered = " that passes its filter_cfg" if self.data_list else ""
+            source = self.ann_file or self.data_prefix.get("img_path")
+            raise InputError(f"{source} has no image{filtered}.")
+        used = _subset(items, self._indices)
+        local = [item for item in used if "://" not in item.get("img_path", "://")]
+        if local and not getattr(self, "backend_args", None):
+            self.check_items(local)
+        return items
+
+    def check_items(self, items: Sequence[Item]) -> None:
+        missing = [
+            item[key]
+            for item in share_of_rank(items, len(items), "Looking for files")
+            for key in ("img_path", "seg_map_path")
+            if item.get(key) and not Path(item[key]).is_file()
+        ]
+        if missing:
+            owner = self.ann_file or "The data set"
+            raise InputError(f"{owner} needs files that do not exist: {abridge(missing)}")
+        for item in share_of_rank(items, _MAX_HEADERS, "Checking images"):
+            self.check_item(item, decode=False)
+
+    def check_item(self, item: Item, *, decode: bool) -> None:
+        size, is_sideways = displayed_size(item["img_path"], decode=decode)
+        expected, source = self.annotated_size(item)
+        if expected not in (None, size):
+            advice = " Its EXIF tag turns it, and the labels are for the unturned pixels."
+            raise InputError(
+                "{} is {}×{}, but {} is for {}×{}.".format(
+                    item["img_path"], *size, source, *expected
+                )
+                + advice * (is_sideways and expected == size[::-1])
+            )
+
+    def annotated_size(self, item: Item) -> tuple[Any, str]:
+        """The width and height that an item's labels assume, and the file that says so."""
+        return (item["width"], item["height"]) if "width" in item else None, self.ann_file
+
+    def prepare_data(self, index: int) -> Any:
+        try:
+            return super().prepare_data(index)
+        except Exception:
+            item = self.get_data_info(index)
+            if Path(item.get("img_path", "")).is_file():
+                self.check_item(item, decode=True)
+            raise
+
+    def read_list(self) -> list[str]:
+        """The lines of `ann_file` that are not blank."""
+        try:
+            text = get(self.ann_file, getattr(self, "backend_args", None)).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.ann_file} is not UTF-8 text. Save it as UTF-8.") from error
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        if not lines:
+            raise InputError(f"{self.ann_file} lists no images.")
+        return lines
+
+
+def share_of_rank(items: Sequence[Item], at_most: int, activity: str) -> Iterator[Item]:
+    """This rank's part of an even sample, with a line of progress now and then."""
+    rank, world_size = get_dist_info()
+    share = items[:: math.ceil(len(items) / at_most)][rank::world_size]
+    reported = time.monotonic()
+    for done, item in enumerate(share):
+        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+            print_log(f"{activity}: {done:,} of {len(share):,}", "current")
+            reported = time.monotonic()
+        yield item
+
+
+def _subset(items: list[Item], indices: int | Sequence[int] | None) -> list[Item]:
+    if isinstance(indices, int):
+        return items[:indices] if indices >= 0 else items[indices:]
+    return items if indices is None else [items[index] for index in indices]

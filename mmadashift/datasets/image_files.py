@@ -1,0 +1,63 @@
+"""What can be known of an image file, mostly without decoding it."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from ..errors import InputError
+
+IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+# Above a phone's 108 megapixels.
+MAX_PIXELS = 128_000_000
+_LAST_BYTES = dict(JPEG=b"\xff\xd9", PNG=b"IEND\xaeB`\x82")
+# The EXIF orientations that swap width and height.
+_SIDEWAYS = (5, 6, 7, 8)
+
+# We have a limit of our own.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Image.Image]:
+    """Open an image lazily. Whatever goes wrong with it is an error that names it."""
+    too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it or cut it up."
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist.") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{path} is damaged or not an image ({error}).") from error
+
+
+def displayed_size(path: str | Path, *, decode: bool = False) -> tuple[tuple[int, int], bool]:
+    """Width and height as viewers show them, and whether EXIF has swapped the two."""
+    with opened(path) as image:
+        # OpenCV would fill the rest of a cut file with grey.
+        if decode or not _ends_properly(path, image.format):
+            image.load()
+        exif = image.getexif() if "exif" in image.info else {}
+        is_sideways = exif.get(ExifTags.Base.Orientation) in _SIDEWAYS
+        return (image.height, image.width) if is_sideways else image.size, is_sideways
+
+
+def is_hidden(relative_path: str) -> bool:
+    """Such as the ._ files of macOS, and Jupyter's checkpoint folders."""
+    return relative_path.startswith(".") or f"{os.sep}." in relative_path
+
+
+def _ends_properly(path: str | Path, image_format: str | None) -> bool:
+    ending = _LAST_BYTES.get(image_format or "", b"")
+    with Path(path).open("rb") as file:
+        file.seek(-len(ending), os.SEEK_END)
+        return file.read() == ending

@@ -1,0 +1,98 @@
+"""The launch scripts, with two gloo ranks on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ..tiny import ROOT, assert_same_weights, weights_of
+
+DUMP_HOOK = """
+import torch
+from mmengine import HOOKS
+from mmengine.hooks import Hook
+
+@HOOKS.register_module()
+class DumpHook(Hook):
+    def after_train(self, runner):
+        assert not runner.model.find_unused_parameters
+        content = dict(state_dict=runner.model.state_dict())
+        torch.save(content, f"{runner.work_dir}/rank{runner.rank}")
+"""
+
+
+def launch(script, *arguments, nodes=1, **variables):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    environment = os.environ | variables
+    environment |= dict(PYTHON=sys.executable, PORT=str(port), NNODES=str(nodes))
+    environment |= dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    command = ["bash", ROOT / "tools" / script, *map(str, arguments)]
+    processes = []
+    for node in range(nodes):
+        with Path(f"node{node}.txt").open("w") as output:
+            env = environment | dict(NODE_RANK=str(node))
+            processes.append(subprocess.Popen(command, env=env, stdout=output, stderr=output))
+    statuses = [process.wait(timeout=600) for process in processes]
+    output = "".join(Path(f"node{node}.txt").read_text() for node in range(nodes))
+    assert statuses == [0] * nodes, output[-3000:]
+    return output
+
+
+def scores(work_dir):
+    (record,) = Path(work_dir).glob("*/*.json")
+    return {
+        key: value for key, value in json.loads(record.read_text()).items() if "time" not in key
+    }
+
+
+def test_two_ranks_agree_resume_exactly_on_two_nodes_and_score_as_one(project):
+    Path("dump_hook.py").write_text(DUMP_HOOK)
+    scheme = dict(retinanet="adashift-b", kitti_materials="adashift-hyb", imagenet="adashift-ma")
+    Path("config.py").write_text(f"""
+_base_ = {str(project.config)!r}
+custom_imports = dict(imports=["mmadashift", "dump_hook"])
+custom_hooks = [dict(type="DumpHook")]
+model = dict(backbone=dict(act_cfg={scheme[project.task]!r}, drop_path_rate=0.2))
+train_cfg = dict(max_epochs=3)
+optim_wrapper = dict(accumulative_counts=2)
+""")
+    path = dict(PYTHONPATH=str(Path.cwd()))
+    output = launch("dist_train.sh", "config.py", 2, *project.arguments("whole"), **path)
+    assert "for batch size 8" in output
+    assert_same_weights(weights_of("whole/rank0"), weights_of("whole/rank1"))
+
+    Path("parts").mkdir()
+    shutil.copy("whole/epoch_1.pth", "parts")
+    launch(
+        "dist_train.sh", "config.py", 1, *project.arguments("parts"), "--resume", nodes=2, **path
+    )
+    for rank in ("rank0", "rank1"):
+        assert_same_weights(weights_of(f"parts/{rank}"), weights_of("whole/rank0"))
+
+    options = ["--cfg-options", f"model.backbone.act_cfg={scheme[project.task]}"]
+    launch(
+        "dist_test.sh", project.config, "whole/epoch_3.pth", 2, *project.arguments("two"), *options
+    )
+    assert project.test("whole/epoch_3.pth", *options) == 0
+    assert scores("two") == scores("test") != {}
+
+
+@pytest.mark.parametrize(
+    ("name", "tail"),
+    [("train", ["my config.py", "--work-dir", "a b"]), ("test", ["my config.py", "a b"])],
+)
+def test_the_slurm_scripts_hand_srun_their_arguments_whole(name, tail):
+    Path("srun").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    Path("srun").chmod(0o755)
+    variables = dict(PATH=f"{Path.cwd()}:{os.environ['PATH']}", GPUS="16", SRUN_ARGS="-t 5")
+    given = ["gpu", "my job", "my config.py", "a b", "--data-root", "c d"]
+    lines = launch(f"slurm_{name}.sh", *given, **variables).splitlines()
+    assert {"--partition=gpu", "--job-name=my job", "--ntasks=16", "-t", "5"} <= set(lines)
+    after_script = lines[lines.index(str(ROOT / f"tools/{name}.py")) + 1 :]
+    assert after_script == [*tail, "--launcher", "slurm", "--data-root", "c d"]

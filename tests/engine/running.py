@@ -1,0 +1,47 @@
+"""Whole runs in this process, with a place to stop them."""
+
+import contextlib
+import copy
+
+from mmengine.config import Config
+from mmengine.hooks import Hook
+from mmengine.registry import RUNNERS, init_default_scope
+
+from mmadashift.datasets.locations import set_data_root
+
+from ..tiny import forget_earlier_runs
+
+
+class Interrupt(Hook):
+    """Stops a run as it is about to take this step, counted from 0."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if runner.iter == self.step:
+            raise KeyboardInterrupt
+
+
+def build_runner(project, options=(), work_dir="work", hooks=()):
+    cfg = Config.fromfile(project.config)
+    init_default_scope(cfg.default_scope)
+    set_data_root(cfg, str(project.data))
+    cfg.merge_from_dict(dict(copy.deepcopy(options), work_dir=work_dir))
+    forget_earlier_runs()
+    runner = RUNNERS.build(cfg)
+    for hook in hooks:
+        runner.register_hook(hook)
+    return runner
+
+
+def train(project, options=(), work_dir="work", hooks=()):
+    """Returns the final weights and the last value of each validation metric."""
+    runner = build_runner(project, options, work_dir, hooks)
+    with contextlib.suppress(KeyboardInterrupt):
+        runner.train()
+    scalars = runner.message_hub.log_scalars
+    metrics = {
+        k: v.current() for k, v in scalars.items() if k.startswith("val/") and "time" not in k
+    }
+    return runner.model.state_dict(), metrics
