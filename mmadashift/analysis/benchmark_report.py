@@ -79,7 +79,7 @@ def save_plot(rows: Sequence[Row], title: str, path: Path) -> None:
         colours = [_COLOURS[name] for name in names]
         bars = axes.barh(names, values, xerr=spread if key == "speed" else None, color=colours)
         axes.bar_label(bars, fmt="%.2f", label_type="center")
-        axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
+        axes.axvline(1, color="black", linewidth=0.8, linestyle=":", zorder=0)
         axes.set_title(label, fontsize=10)
         axes.set_xlabel("× stock, with quartiles" if key == "speed" else "× stock")
         axes.spines[["top", "right"]].set_visible(False)

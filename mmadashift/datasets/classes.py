@@ -38,7 +38,7 @@ def adopt_trained_classes(cfg: Config, read: Callable[[], dict[str, Any]]) -> No
     if not _coco_datasets(cfg, SPLITS):
         return
     named = _named_classes(cfg)
-    trained = list(read()["meta"].get("dataset_meta", {}).get("classes") or [])
+    trained = list((read()["meta"].get("dataset_meta") or {}).get("classes") or [])
     if named is None:
         if trained:
             _set_classes(cfg, trained)
@@ -69,7 +69,7 @@ def _share_classes(cfg: Config, classes: Sequence[str]) -> None:
         metainfo = dataset.get("metainfo") or {}
         if not metainfo.get("classes"):
             # COCO's own palette has 80 colours.
-            palette = {} if len(classes) <= 80 else dict(palette="random")
+            palette = {} if len(classes) <= 80 else dict(palette=None)
             dataset.metainfo = {**palette, **metainfo, "classes": tuple(classes)}
 
 

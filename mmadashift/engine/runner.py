@@ -128,7 +128,7 @@ class AdaShiftRunner(Runner):
         """Left to the garbage collector, each loader worker takes seconds to stop."""
         for loop in (self._train_loop, self._val_loop):
             if isinstance(loop, BaseLoop):
-                vars(loop).pop("dataloader_iterator", None)
+                loop.__dict__.pop("dataloader_iterator", None)
                 loop.dataloader._iterator = None
 
     def _init_model_weights(self) -> None:
