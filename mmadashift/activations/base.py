@@ -102,6 +102,11 @@ def run_site(layer: nn.Module, main: Branch, shortcut: Branch | None = None) -> 
     return layer(add_branches(main, shortcut))
 
 
+if torch.__version__ < (2, 2):  # type: ignore[operator]
+    # That compiler fails on modules inside a named tuple, so it leaves the sites as they are.
+    run_site = torch._disable_dynamo(run_site)
+
+
 def filled(size: int, value: float) -> nn.Parameter:
     """A flat parameter, so that `flat_decay_mult` reaches it."""
     return nn.Parameter(torch.full((size,), float(value)))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,8 +31,9 @@ class Setting:
     def place(self, module: nn.Module) -> nn.Module:
         return module.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+    def autocast(self) -> AbstractContextManager[object]:
+        is_full = self.dtype == torch.float32
+        return nullcontext() if is_full else torch.autocast(self.device.type, self.dtype)
 
 
 class Workload:

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -10,12 +11,15 @@ from ..tiny import assert_same_weights
 from .layers import LAYERS, Site, layer_id, randomised
 
 pytestmark = pytest.mark.parametrize("config", LAYERS, ids=layer_id)
+FLOAT16 = pytest.param(
+    torch.float16, marks=pytest.mark.skipif(torch.__version__ < "2.2", reason="no fp16 on its CPU")
+)
 
 
 def assert_trains(site, x, autocast=torch.float32):
     x = x.requires_grad_()
     site.zero_grad()
-    with torch.autocast("cpu", autocast, enabled=autocast != torch.float32):
+    with nullcontext() if autocast == torch.float32 else torch.autocast("cpu", autocast):
         y = site(x)
     assert (y.shape, y.dtype) == (x.shape, x.dtype)
     y.float().sum().backward()
@@ -48,7 +52,7 @@ def test_channels_last_gives_the_same(config):
     torch.testing.assert_close((actual, last.grad), (expected, x.grad), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, FLOAT16, torch.bfloat16], ids=str)
 def test_stays_finite_at_the_extremes(config, dtype):
     site, noise = Site(config, 6), torch.randn(2, 6, 16, 9)
     # With a shift times x in the gate, the true gradient at 1e4 is beyond fp16's range.
@@ -57,7 +61,7 @@ def test_stays_finite_at_the_extremes(config, dtype):
         assert_trains(site, x.to(stored), autocast=dtype)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [FLOAT16, torch.bfloat16], ids=str)
 def test_half_precision_only_rounds(config, dtype):
     site, x = randomised(Site(config, 6)).eval(), torch.randn(2, 6, 16, 9).to(dtype)
     expected = site(x.float())

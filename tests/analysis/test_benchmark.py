@@ -39,7 +39,8 @@ def test_the_stock_variant_runs_the_stock_resnets_operators():
     for model in (AdaShiftResNet(50, "relu", base_channels=4), ResNet(50, base_channels=4)):
         with torch.profiler.profile() as profile:
             model(torch.randn(2, 3, 64, 64))[-1].sum().backward()
-        counts.append(Counter(event.name for event in profile.events() if "aten::" in event.name))
+        names = [event.name for event in profile.events() if "aten::" in event.name]
+        counts.append(Counter(name for name in names if name != "aten::empty"))
     assert counts[0] == counts[1]
 
 

@@ -57,6 +57,8 @@ def test_the_table_covers_torchs_list():
     text = torch.use_deterministic_algorithms.__doc__.partition(
         "nondeterministic operations will throw"
     )[2]
+    # Older versions go on with those that need cuBLAS's variable, which the runner sets.
+    text = text.partition("CUBLAS_WORKSPACE_CONFIG")[0]
     documented = re.findall(r"\* :\w+:`([\w.]+)`", text)
     assert len(documented) > 15
     assert [name for name in documented if not any(key in name for key in LISTED)] == []
