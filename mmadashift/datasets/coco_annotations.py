@@ -51,7 +51,9 @@ def _tidy(content: Annotations, path: str) -> None:
     content.setdefault("info", {})
     categories.sort(key=lambda category: category["id"])
     for category in categories:
-        category["name"] = str(category["name"]).strip()
+        category["name"] = "" if category["name"] is None else str(category["name"]).strip()
+        if not category["name"]:
+            raise InputError(f"{path}: the category with id {category['id']} has no name.")
     for image in images:
         image["file_name"] = image["file_name"].strip()
     _require_unique((image["id"] for image in images), "image id", path)
@@ -84,7 +86,8 @@ def _tidy(content: Annotations, path: str) -> None:
 def _fit_box(annotation: dict[str, Any], width: float, height: float, path: str) -> bool:
     """Cut a box to its image, and return whether anything is left."""
     box = annotation["bbox"]
-    if len(box) != 4 or not math.isfinite(sum(box)):
+    is_numeric = all(isinstance(value, int | float) for value in box)
+    if len(box) != 4 or not is_numeric or not math.isfinite(sum(box)):
         raise InputError(
             f"{path}: annotation {annotation.get('id')} has the box {box}, "
             "which is not four numbers: x, y, width, height."
