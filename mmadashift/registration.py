@@ -37,6 +37,7 @@ _TYPES = {
     },
     "HOOKS": {
         "engine.class_balance": "ClassBalanceHook",
+        "engine.curves": "CurveHook",
         "engine.pwlu_warmup": "PWLUWarmUpHook",
         "engine.checkpoint_hook": "SafeCheckpointHook",
     },

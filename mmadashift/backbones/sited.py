@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -37,12 +39,13 @@ class SitedBackbone(CheckedBackbone):
 
     def place_activations(self, layers: Mapping[str, LayerConfig], stock_stages: int) -> None:
         stock = dict(type=self.stock_activation)
-        for slot in self.slots():
-            config = stock if slot.stage <= stock_stages else layers.get(slot.site, stock)
-            layer = build_activation(config, channels=slot.channels, **self.layer_defaults)
-            _check_fit(layer, slot)
-            owner, _, name = slot.path.rpartition(".")
-            self.get_submodule(owner).add_module(name, layer)
+        with _draws_apart():
+            for slot in self.slots():
+                config = stock if slot.stage <= stock_stages else layers.get(slot.site, stock)
+                layer = build_activation(config, channels=slot.channels, **self.layer_defaults)
+                _check_fit(layer, slot)
+                owner, _, name = slot.path.rpartition(".")
+                self.get_submodule(owner).add_module(name, layer)
         last_stage = max(slot.stage for slot in self.slots())
         if not -1 <= stock_stages <= last_stage:
             raise InputError(
@@ -81,6 +84,14 @@ def refuse_unknown_options(backbone: nn.Module, options: Mapping[str, Any]) -> N
     classes = [kind for kind in type(backbone).__mro__ if issubclass(kind, nn.Module)]
     known = [name for kind in classes for name in inspect.signature(kind.__init__).parameters]
     refuse_unknown(options, known, type(backbone).__name__)
+
+
+@contextmanager
+def _draws_apart() -> Iterator[None]:
+    """Under one seed, the rest of the model then starts alike whatever the activation."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(torch.randint(2**62, (), device="cpu")))
+        yield
 
 
 def _check_fit(layer: nn.Module, slot: Slot) -> None:

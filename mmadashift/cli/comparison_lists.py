@@ -11,6 +11,7 @@ _FIELDS = ("activation", "pretrained", "options", "paper")
 def select_row(cfg: Config, name: str | None) -> None:
     """Turn a comparison list into the config of one of its rows."""
     rows = cfg.pop("rows", None)
+    cfg.pop("paper_setting", None)
     if rows is None:
         if name is not None:
             raise InputError(f"--row needs a comparison list, and {cfg.filename} has no rows.")

@@ -14,7 +14,7 @@ from ..engine.tasks import task_of
 from ..errors import InputError, suggest
 from .comparison_lists import select_row
 
-_OTHER_RUNNER_KEYS = ("data_root", "custom_imports", "tta_model", "tta_pipeline")
+_OTHER_RUNNER_KEYS = ("data_root", "channels_last", "custom_imports", "tta_model", "tta_pipeline")
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:

@@ -53,6 +53,8 @@ class AdaShiftRunner(Runner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if self.cfg.get("channels_last"):
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not self.distributed or get_device() != "cpu":
             return super().wrap_model(model_wrapper_cfg, model)
         # SyncBN and device ids exist only on accelerators.
