@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO := work_dirs/demo
 DEMO_CONFIG := configs/demo/retinanet_adashift_b_shapes.py
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo test test-gpu lint model-index
 
 install: $(INSTALLED)
 
@@ -36,3 +36,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+model-index: $(INSTALLED)
+	$(BIN)/python -m mmadashift.analysis.model_index

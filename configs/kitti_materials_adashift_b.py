@@ -33,6 +33,7 @@ model = dict(
 )
 
 optim_wrapper = dict(
+    type="OptimWrapper",
     optimizer=dict(type="AdamW", lr=6e-5, weight_decay=0.01),
     paramwise_cfg=dict(custom_keys=dict(decode_head=dict(lr_mult=10))),
 )
@@ -53,6 +54,7 @@ default_hooks = dict(
         type="CheckpointHook", interval=1, max_keep_ckpts=3, save_best="mIoU_all", rule="greater"
     ),
     logger=dict(type="LoggerHook", interval=50),
+    visualization=dict(type="SegVisualizationHook"),
 )
 env_cfg = dict(mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0), dist_cfg=dict())
 visualizer = dict(type="SegLocalVisualizer", vis_backends=[dict(type="LocalVisBackend")])

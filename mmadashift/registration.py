@@ -3,7 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
-from .upstream.import_hooks import after_import
+from mmadashift_startup import after_import
+
 from .upstream.lazy_registry import register_lazily
 
 # For each of mmengine's registries: the modules of this package, and the types in each.
@@ -38,6 +39,7 @@ _TYPES = {
     "HOOKS": {
         "engine.class_balance": "ClassBalanceHook",
         "engine.curves": "CurveHook",
+        "engine.activation_log": "ActivationLogHook",
         "engine.pwlu_warmup": "PWLUWarmUpHook",
         "engine.checkpoint_hook": "SafeCheckpointHook",
     },

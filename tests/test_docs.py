@@ -8,8 +8,8 @@ from mmengine.config import Config
 from mmengine.registry import MODELS
 
 from mmadashift.backbones.schemes import SCHEMES
-from mmadashift.cli.comparison_lists import select_row
-from mmadashift.cli.configs import shipped_configs
+from mmadashift.engine.comparison_lists import select_row
+from mmadashift.shipped import shipped_configs
 
 from .tiny import CONFIGS, ROOT, experiment
 

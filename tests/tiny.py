@@ -15,9 +15,10 @@ from mmengine.visualization import Visualizer
 from PIL import Image
 
 from mmadashift.cli import main
-from mmadashift.cli.comparison_lists import select_row
-from mmadashift.cli.configs import shipped_configs
+from mmadashift.datasets.locations import set_data_root
 from mmadashift.datasets.shapes import write_shapes
+from mmadashift.engine.comparison_lists import select_row
+from mmadashift.shipped import shipped_configs
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"
@@ -106,6 +107,12 @@ class Project:
         else:
             write_imagenet(self.data)
             self.val_images = sorted(self.data.glob("val/*/*"))
+
+    def whole_config(self, **options):
+        cfg = Config.fromfile(self.config)
+        set_data_root(cfg, str(self.data))
+        cfg.merge_from_dict(options)
+        return cfg
 
     def arguments(self, work_dir):
         return ["--data-root", self.data, "--work-dir", work_dir]

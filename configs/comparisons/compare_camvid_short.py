@@ -1,4 +1,4 @@
-# Fine-tuning from ReLU weights on two CPU cores: ResNet-18, a narrow head, 24 epochs of small crops.
+# Fine-tuning from ReLU weights on two CPU cores: ResNet-18, a narrow head, 24 epochs, small crops.
 _base_ = "../examples/camvid_adashift_b.py"
 
 model = dict(

@@ -3,6 +3,7 @@ _base_ = "../cifar/cifar100_adashift_b.py"
 rows = {
     "relu": dict(activation="relu", paper=74.4),
     "tanh": dict(activation="tanh", paper=72.3),
+    "silu": dict(activation="silu", paper=75.3),
     "swish": dict(activation="swish", paper=74.8),
     "acon-c": dict(activation="acon-c", paper=74.1),
     "meta-acon": dict(activation="meta-acon", paper=75.7),

@@ -97,14 +97,24 @@ class AdaShift(Activation):
         total = sum(maps[1:], maps[0])
         with without_autocast(total):
             x = widen(total)
-            sources = [widen(each) for each in maps] if self.needs_shortcut else [x]
-            shifts = []
-            for shift in filter(None, (self.shift, self.second_shift)):
-                means = [pool_patches(source, shift.grid) for source in sources]
-                shifts.append(spread_patches(shift(*means, *self._convs(branches)), x, shift.grid))
-            kappa = None if self.kappa is None else per_channel(self.kappa)
-            argument, carrier = PROTOTYPES[self.prototype].terms(x, kappa, *shifts)
+            argument, carrier = self.terms(x, self.shifts_of(x, maps, branches))
             return (carrier * self.gate(argument)).to(total.dtype)
+
+    def shifts_of(
+        self, x: Tensor, maps: Sequence[Tensor], branches: Sequence[Branch]
+    ) -> list[Tensor]:
+        """Each Δ, in a shape that broadcasts against x, the sum of the branches' maps."""
+        sources = [widen(each) for each in maps] if self.needs_shortcut else [x]
+        shifts = []
+        for shift in filter(None, (self.shift, self.second_shift)):
+            means = [pool_patches(source, shift.grid) for source in sources]
+            shifts.append(spread_patches(shift(*means, *self._convs(branches)), x, shift.grid))
+        return shifts
+
+    def terms(self, x: Tensor, shifts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The gate's argument, and what the gate multiplies."""
+        kappa = None if self.kappa is None else per_channel(self.kappa)
+        return PROTOTYPES[self.prototype].terms(x, kappa, *shifts)
 
     def _convs(self, branches: Sequence[Branch]) -> list[nn.Conv2d | None]:
         return [branch.conv for branch in branches] if self.needs_shortcut else []

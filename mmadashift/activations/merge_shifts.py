@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..ops.attention import mix
+from ..ops.exporting import split_axis
 from .base import filled
 from .shifts import AttentionShift, Shift
 from .token_layers import ChannelNorm, standardize
@@ -52,7 +53,7 @@ class AttentionMergeShift(MergeShift, AttentionShift):
     def forward(self, main: Tensor, shortcut: Tensor, *convs: Any) -> Tensor:  # type: ignore[override]
         tokens = standardize(torch.cat([main, main if self.released else shortcut], dim=2))
         queries, keys, values = (
-            norm(tokens).unflatten(2, (2, -1)) for norm in (self.q_norm, self.k_norm, self.v_norm)
+            split_axis(norm(tokens), 2, 2) for norm in (self.q_norm, self.k_norm, self.v_norm)
         )
         queries = queries.mean(dim=2) * self.score_scale
         return self.out_norm(mix(queries, keys.flatten(1, 2), values.flatten(1, 2), self.heads))
@@ -74,7 +75,7 @@ class ConvMergeShift(MergeShift):
         if shortcut_conv is not None:
             shortcut = _reproject(shortcut, shortcut_conv)
         both = torch.cat([_reproject(main, main_conv), shortcut], dim=2)
-        return self.out_norm(both + self.pre_bias).unflatten(2, (2, -1)).sum(dim=2)
+        return split_axis(self.out_norm(both + self.pre_bias), 2, 2).sum(dim=2)
 
 
 def _reproject(tokens: Tensor, conv: nn.Conv2d) -> Tensor:
@@ -88,4 +89,4 @@ def _fold(tokens: Tensor, size: int) -> Tensor:
     """Average consecutive channels down to `size`. One that straddles two groups is shared."""
     copies = size // math.gcd(size, int(tokens.shape[2]))
     repeated = tokens[..., None].expand(-1, -1, -1, copies).flatten(2)
-    return repeated.unflatten(2, (size, -1)).mean(dim=3)
+    return split_axis(repeated, 2, size).mean(dim=3)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..ops.exporting import split_axis
 from .base import filled
 
 NORM_EPS = 1e-6
@@ -33,7 +34,7 @@ class ChannelNorm(nn.Module):
         gain, bias = self.weight.to(tokens.dtype), self.bias.to(tokens.dtype)
         if not self.standardize:
             return torch.addcmul(bias, tokens, gain)
-        return functional.layer_norm(tokens, self.weight.shape, gain, bias, eps=NORM_EPS)
+        return functional.layer_norm(tokens, (len(gain),), gain, bias, eps=NORM_EPS)
 
 
 class Projection(nn.Module):
@@ -52,7 +53,7 @@ class Projection(nn.Module):
         if self.groups == 1:
             projected = functional.linear(tokens, weight)
         else:
-            blocks = tokens.flatten(0, -2).unflatten(1, (self.groups, -1)).transpose(0, 1)
-            products = blocks @ weight.unflatten(0, (self.groups, -1)).transpose(1, 2)
-            projected = products.transpose(0, 1).reshape(*tokens.shape[:-1], -1)
+            blocks = split_axis(tokens.flatten(0, -2), 1, self.groups).transpose(0, 1)
+            products = blocks @ split_axis(weight, 0, self.groups).transpose(1, 2)
+            projected = products.transpose(0, 1).reshape(*tokens.shape[:-1], len(weight))
         return projected if self.bias is None else projected + self.bias

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..errors import InputError, abridge
 from .activation_record import read_record
+from .authors import CONVERT, refuse_unconverted
 from .reading import Weights, without_prefix
 
 # The one layer of ours in checkpoint format 1, which had no record.
@@ -39,6 +40,7 @@ def check_backbone_weights(
     Weights without a record are stock ones or in format 1, and only their file can tell which.
     Unless `unrecorded_is_stock`, a site without parameters gives them the benefit of the doubt.
     """
+    refuse_unconverted(weights)
     sites = backbone.activation_sites()
     _check_layers(backbone, sites, weights)
     stock = backbone.stock_activation.__name__
@@ -83,7 +85,9 @@ def _check_layers(backbone: Any, sites: list[Site], weights: Weights) -> None:
     }
     advice = "Use weights of the same architecture, depth and width as the backbone."
     if missing := [key for key in shapes if key not in weights]:
-        found = f"Its keys start with {abridge(list(weights))}. " if weights else ""
+        # mmengine's own loaders show us no key that lacks the backbone's prefix.
+        hidden = f"If it is from the AdaShift authors' code: {CONVERT} Otherwise: "
+        found = f"Its keys start with {abridge(list(weights))}. " if weights else hidden
         raise InputError(
             f"The checkpoint leaves {len(missing)} of {len(shapes)} backbone convolutions "
             f"unloaded: {abridge(missing)}. {found}{advice}"

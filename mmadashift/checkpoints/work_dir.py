@@ -10,26 +10,26 @@ from ..errors import InputError
 
 # mmengine's name for the file that holds the latest checkpoint's path.
 POINTER = "last_checkpoint"
+RESUME_ADVICE = "Earlier checkpoints are untouched. Mend that, and continue with --resume."
 _NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)\.pth")
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path, advice: str = "") -> Iterator[Path]:
     """Give a path to write to. Once that is whole and on the disk, it becomes `target`."""
     partial = target.with_name(f".{target.name}.partial")
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         _flush(partial)
         partial.replace(target)
         if os.name == "posix":
             _flush(target.parent)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {target}: {error.strerror}. Earlier checkpoints are untouched. "
-            "Mend that, and continue with --resume."
-        ) from error
+        raise InputError(f"Cannot write {target}: {error.strerror}. {advice}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        if partial.is_file():
+            partial.unlink()
 
 
 def latest_checkpoint(work_dir: Path) -> str | None:

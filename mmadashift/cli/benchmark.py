@@ -34,7 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--site", nargs=4, type=positive_integer, metavar=("N", "C", "H", "W"), help="time one site"
     )
     add("--shortcut", action="store_true", help="give the site a shortcut")
-    add("--activation", metavar="SCHEME", help="default: the config's, or adashift-b for a site")
     add("--batch-size", type=positive_integer, help="default: by task and device")
     add("--size", nargs=2, type=positive_integer, metavar=("H", "W"), help="default: by task")
     add("--dtype", choices=_DTYPES, default="fp32", help="fp16 and bf16 use autocast")
@@ -66,15 +65,13 @@ def run(args: argparse.Namespace) -> None:
         seconds_per_pass = x.nbytes / copy_bandwidth(x)
         at_copy_speed = {k: n[args.shortcut] * seconds_per_pass for k, n in _LEAST_PASSES.items()}
     else:
-        cfg = load_config(args)
-        if args.activation:
-            cfg.model.backbone.act_cfg = args.activation
+        scheme, cfg = args.activation, load_config(args)
         # As in training: on CUDA it changes which convolutions run.
         torch.use_deterministic_algorithms(cfg.get("randomness", {}).get("deterministic", False))
         on_cpu, on_gpu, *size = _DEFAULT_INPUTS[cfg.default_scope]
         batch_size = args.batch_size or (on_cpu if setting.device.type == "cpu" else on_gpu)
         shape = (batch_size, cfg.model.backbone.get("in_channels", 3), *(args.size or size))
-        names = [Path(cfg.filename).stem, args.row, args.activation]
+        names = [Path(cfg.filename).stem, args.row, scheme]
         build = partial(model_workload, cfg, shape, setting)
     names += ["x".join(map(str, shape)), args.dtype, "channels-last" * args.channels_last]
     name = "_".join(filter(None, names))

@@ -2,6 +2,8 @@
 
 import argparse
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -10,20 +12,34 @@ from mmengine.config import Config, DictAction
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
+from mmadashift_startup import PREFIX
+
+from ..backbones.stock_configs import has_our_backbone
+from ..engine.activation_choice import choose_activation
+from ..engine.comparison_lists import select_row
+from ..engine.run_config import use_our_runner
 from ..engine.tasks import task_of
 from ..errors import InputError, suggest
-from .comparison_lists import select_row
+from ..shipped import shipped_config
 
 _OTHER_RUNNER_KEYS = ("data_root", "channels_last", "custom_imports", "tta_model", "tta_pipeline")
 
 
-def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+def add_config_arguments(
+    parser: argparse.ArgumentParser, *, required: bool = True, one_model: bool = True
+) -> None:
     parser.add_argument(
         "config",
         nargs=None if required else "?",
-        help="a config file, or the name of a shipped one",
+        help="a config file, the name of a shipped one, or such as mmdet::FOLDER/FILE.py",
     )
-    parser.add_argument("--row", help="the row to run, if the config is a comparison list")
+    if one_model:
+        parser.add_argument("--row", help="the row to run, if the config is a comparison list")
+        parser.add_argument(
+            "--activation",
+            metavar="SCHEME",
+            help="put this scheme into the backbone, ours or stock; see `mmadashift list`",
+        )
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -33,39 +49,52 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     )
 
 
-def shipped_configs() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    in_wheel = package / ".mim" / "configs"
-    root = in_wheel if in_wheel.is_dir() else package.parent / "configs"
-    return {p.stem: p for p in sorted(root.rglob("*.py")) if p.parent.name != "_base_"}
-
-
 def find_config(name: str) -> Path:
     path = Path(name).expanduser()
     if path.is_file():
         return path
-    shipped = shipped_configs()
-    # A wrong path must not select a shipped config that merely has the same file name.
-    for config in shipped.values():
-        if name == config.stem or (path.parts and config.parts[-len(path.parts) :] == path.parts):
-            return config
-    raise InputError(f"There is no config {name}. The shipped ones are {', '.join(shipped)}.")
+    if "::" not in name or name.startswith(PREFIX):
+        return shipped_config(name.removeprefix(PREFIX))
+    try:
+        return Path(Config._get_cfg_path(name, "")[0])
+    except (AssertionError, OSError, ValueError) as error:
+        raise InputError(f"There is no config {name}: {error}") from error
+
+
+def read_config(name: str) -> Config:
+    path = find_config(name)
+    with _blaming(path):
+        return Config.fromfile(path)
 
 
 def load_config(args: argparse.Namespace) -> Config:
-    """Read the config, apply --row and --cfg-options, and make its task the default scope."""
-    path = find_config(args.config)
-    try:
-        cfg = Config.fromfile(path)
-        select_row(cfg, args.row)
+    return apply_options(read_config(args.config), args)
+
+
+def apply_options(cfg: Config, args: argparse.Namespace) -> Config:
+    """Apply --row, --cfg-options and --activation, and make the task the default scope."""
+    with _blaming(cfg.filename):
+        row = select_row(cfg, args.row)
         _refuse_misspelt(cfg, args.cfg_options or {})
         cfg.merge_from_dict(args.cfg_options or {})
+    init_default_scope(task_of(cfg).scope)
+    use_our_runner(cfg)
+    if "activation" in row and not has_our_backbone(cfg.model):
+        # Such a row means what the option means, with the rule for stock weights.
+        args.activation = args.activation or row["activation"]
+    if args.activation:
+        choose_activation(cfg, args.activation)
+    return cfg
+
+
+@contextmanager
+def _blaming(path: object) -> Iterator[None]:
+    try:
+        yield
     except (ImportError, InputError):
         raise
     except Exception as error:  # A config is Python, and can raise anything.
         raise InputError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
-    init_default_scope(task_of(cfg).scope)
-    return cfg
 
 
 def positive_integer(text: str) -> int:

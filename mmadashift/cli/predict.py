@@ -4,10 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
-from ..datasets.image_files import IMAGE_SUFFIXES, displayed_size
+from ..datasets.image_files import IMAGE_SUFFIXES, displayed_size, is_hidden
 from ..engine.pictures import DEFAULT_SCORE_THR, OutputNames, Painter, read_rgb, save_picture
 from ..engine.predictor import Predictor
 from ..engine.tasks import task_of
+from ..engine.trained_model import load_trained
 from ..errors import InputError
 from .configs import add_config_arguments, load_config
 from .devices import add_device_argument, usable_device
@@ -39,15 +40,21 @@ def run(args: argparse.Namespace) -> None:
         displayed_size(image_path)
     cfg = load_config(args)
     task = task_of(cfg)
-    predictor = Predictor(cfg, args.checkpoint, device)
-    painter = Painter(task, predictor.dataset_meta, args.score_thr)
+    trained = load_trained(cfg, args.checkpoint, device, follow_activation=bool(args.activation))
+    if not trained.dataset_meta.get("classes"):
+        raise InputError(
+            f"Neither {args.checkpoint} nor the config names the classes. "
+            "Set test_dataloader.dataset.metainfo.classes."
+        )
+    predictor = Predictor(cfg, trained)
+    painter = Painter(task, trained.dataset_meta, args.score_thr)
     names = OutputNames(args.out_dir)
     for path in images:
         image = read_rgb(path)
         sample = predictor(path, image)
         stem = names.stem_for(path)
         result = dict(image=str(path), height=image.shape[0], width=image.shape[1])
-        result |= task.export(sample, predictor.dataset_meta["classes"], stem)
+        result |= task.export(sample, trained.dataset_meta["classes"], stem)
         Path(f"{stem}.json").write_text(json.dumps(result, indent=2), encoding="utf-8")
         save_picture(painter.paint(image, sample), stem)
         print(f"{path} -> {stem}.json")
@@ -61,7 +68,7 @@ def _list_images(path: Path) -> list[Path]:
     images = [
         file
         for file in sorted(path.iterdir())
-        if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
+        if file.suffix.lower() in IMAGE_SUFFIXES and not is_hidden(file.name)
     ]
     if not images:
         raise InputError(f"The folder {path} holds no images. Subfolders are not searched.")

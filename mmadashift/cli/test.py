@@ -5,14 +5,15 @@ from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.evaluator import DumpResults
+from mmengine.registry import RUNNERS
 
-from ..checkpoints.reading import read_checkpoint, require_source
-from ..datasets.classes import adopt_trained_classes
+from ..checkpoints.reading import require_source
 from ..datasets.locations import dataset_configs, require_data
+from ..engine.activation_choice import adopt_checkpoint
 from ..engine.pictures import PictureHook
 from ..engine.tasks import task_of
 from ..errors import InputError
-from .runs import add_run_arguments, build_runner, load_run_config
+from .runs import add_run_arguments, load_run_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,13 +33,13 @@ def run(args: argparse.Namespace) -> None:
     require_data(cfg, ["test"])
     cfg.load_from = require_source(args.checkpoint)
     cfg.resume = False
-    adopt_trained_classes(cfg, lambda: read_checkpoint(cfg.load_from))
+    adopt_checkpoint(cfg, cfg.load_from, follow_activation=bool(args.activation))
     if args.amp:
         cfg.test_cfg.fp16 = True
     if args.tta:
         _enable_tta(cfg)
 
-    runner = build_runner(cfg)
+    runner = RUNNERS.build(cfg)
     if args.out:
         runner.test_evaluator.metrics.append(DumpResults(args.out))
     if args.show or args.show_dir:

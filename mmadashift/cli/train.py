@@ -4,13 +4,18 @@ import argparse
 from pathlib import Path
 
 from mmengine.config import Config
+from mmengine.registry import RUNNERS
 
+from ..backbones.stock_configs import has_our_backbone
+from ..checkpoints.loading import naming, prefix_for_stock_backbone, pretrained_step
 from ..checkpoints.reading import read_checkpoint, require_source
 from ..checkpoints.work_dir import latest_checkpoint, protect_earlier_run
-from ..datasets.classes import adopt_annotated_classes, adopt_trained_classes
+from ..datasets.classes import adopt_annotated_classes
 from ..datasets.locations import require_data
+from ..engine.activation_choice import adapt_to_start, adopt_checkpoint
+from ..engine.run_config import drop_amp_without_gpu, set_pretrained
 from ..errors import InputError
-from .runs import add_run_arguments, build_runner, load_run_config
+from .runs import add_run_arguments, load_run_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +51,9 @@ def run(args: argparse.Namespace) -> None:
     if args.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
     _choose_resume(cfg, args.resume)
+    drop_amp_without_gpu(cfg)
     prepare_start(cfg, args)
-    build_runner(cfg).train()
+    RUNNERS.build(cfg).train()
 
 
 def prepare_start(cfg: Config, args: argparse.Namespace) -> None:
@@ -62,18 +68,24 @@ def prepare_start(cfg: Config, args: argparse.Namespace) -> None:
                 f"load_from={cfg.load_from} would replace the --pretrained weights. "
                 "Drop --pretrained, or add --cfg-options load_from=None."
             )
-        cfg.model.backbone.init_cfg = dict(type="Pretrained", checkpoint=args.pretrained)
+        set_pretrained(cfg, args.pretrained)
 
-    init_cfg = cfg.model.get("backbone", {}).get("init_cfg")
-    if cfg.load_from:
-        require_source(cfg.load_from)
-    elif isinstance(init_cfg, dict) and init_cfg.get("type") == "Pretrained":
+    if source := cfg.load_from:
+        require_source(source)
+    elif step := pretrained_step(cfg.model.get("backbone", {})):
         advice = "Train the model that writes it first, or give other weights with --pretrained."
-        require_source(init_cfg.get("checkpoint"), "" if args.pretrained else advice)
+        source = require_source(step.get("checkpoint"), "" if args.pretrained else advice)
     if cfg.resume:
-        adopt_trained_classes(cfg, lambda: read_checkpoint(cfg.load_from))
-    else:
-        adopt_annotated_classes(cfg)
+        adopt_checkpoint(cfg, source, follow_activation=bool(args.activation))
+        return
+    adopt_annotated_classes(cfg)
+    if args.activation:
+        adapt_to_start(cfg, read_checkpoint(source)["state_dict"] if source else {})
+    elif args.pretrained and not has_our_backbone(cfg.model):
+        # mmengine would only warn of keys that do not fit, and train from random weights.
+        with naming(source):
+            prefix = prefix_for_stock_backbone(read_checkpoint(source)["state_dict"])
+        cfg.model.backbone.init_cfg.prefix = prefix
 
 
 def _choose_resume(cfg: Config, resume: str | None) -> None:

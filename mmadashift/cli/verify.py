@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from ..engine.run_config import drop_amp_without_gpu
 from ..engine.verification import Trace, first_difference, trace_run
 from ..errors import InputError
 from .configs import positive_integer
@@ -30,8 +31,8 @@ def run(args: argparse.Namespace) -> None:
     if cfg.get("randomness", {}).get("seed") is None:
         raise InputError("This config has no seed, so its runs differ. Set randomness.seed.")
     cfg.val_dataloader = None
-    cfg.setdefault("runner_type", "AdaShiftRunner")
     cfg.load_from, cfg.resume = None if cfg.get("resume") else cfg.get("load_from"), False
+    drop_amp_without_gpu(cfg)
     prepare_start(cfg, args)
 
     with tempfile.TemporaryDirectory(prefix="verify") as folder:

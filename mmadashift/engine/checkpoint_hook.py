@@ -7,7 +7,7 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
-from ..checkpoints.work_dir import POINTER, replacing
+from ..checkpoints.work_dir import POINTER, RESUME_ADVICE, replacing
 
 
 class SafeCheckpointHook(CheckpointHook):
@@ -33,7 +33,7 @@ class SafeCheckpointHook(CheckpointHook):
         name = self.filename_tmpl.format(step)
         runner.save_checkpoint(self.out_dir, name, meta=meta, **options, **self.args)
         if is_main_process():
-            with replacing(Path(runner.work_dir, POINTER)) as partial:
+            with replacing(Path(runner.work_dir, POINTER), RESUME_ADVICE) as partial:
                 partial.write_text(self.last_ckpt)
         self._remove([self._path_of(each) for each in expired])
 

@@ -38,10 +38,14 @@ class BalancedCrossEntropyLoss(nn.Module):
     ) -> Tensor:
         # Not functional.cross_entropy: torch lists its last step as not deterministic on CUDA.
         classes = torch.arange(logits.shape[1], device=label.device)[:, None, None]
-        losses = -torch.where(label[:, None] == classes, logits.float().log_softmax(dim=1), 0).sum(
-            dim=1
-        )
+        is_true = label[:, None] == classes
+        losses = -torch.where(is_true, logits.float().log_softmax(dim=1), 0).sum(dim=1)
         labelled = label != ignore_index
+        if (stray := labelled & ~is_true.any(dim=1)).any():
+            raise InputError(
+                f"A mask holds the value {label[stray][0]}. Masks must hold class indices below "
+                f"{logits.shape[1]}, or {ignore_index} for ignored pixels."
+            )
         pixel_weight = labelled.float() if weight is None else labelled * weight
         if self.class_weight is not None:
             pixel_weight = pixel_weight * self.class_weight[label * labelled]

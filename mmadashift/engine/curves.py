@@ -51,6 +51,10 @@ def read_curves(work_dir: Path) -> Curves:
     return curves
 
 
+def forget_curves(work_dir: Path) -> None:
+    (work_dir / _FILE).unlink(missing_ok=True)
+
+
 class CurveHook(Hook):
     priority = "LOW"
 
@@ -78,8 +82,14 @@ class CurveHook(Hook):
         scores = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
         _append(runner, step=runner.iter, metrics=scores)
 
+    def after_train(self, runner: Runner) -> None:
+        if runner.iter < runner.max_iters:  # It was stopped early, at a validation.
+            scores = read_curves(Path(runner.work_dir)).metrics.get(runner.iter)
+            if scores is not None:
+                _append(runner, step=runner.iter, metrics=scores, of=runner.iter)
+
 
 def _append(runner: Runner, **entry: Any) -> None:
     if is_main_process():
         with Path(runner.work_dir, _FILE).open("a") as file:
-            file.write("\n" + json.dumps(dict(entry, of=runner.max_iters)))
+            file.write("\n" + json.dumps(dict(of=runner.max_iters) | entry))

@@ -9,15 +9,11 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.logging import print_log
-from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS
 from mmengine.structures import PixelData
 
-from ..checkpoints.loading import load_model
-from ..checkpoints.reading import read_checkpoint
-from ..datasets.classes import adopt_trained_classes
-from ..datasets.locations import dataset_configs, describe_dataset
+from ..datasets.locations import dataset_configs
 from ..errors import InputError
+from .trained_model import TrainedModel
 
 # A segmentor takes the whole image, at some kilobytes a pixel. Larger ones are shrunk to this.
 MAX_SEGMENTED_PIXELS = 2048 * 2048
@@ -26,31 +22,16 @@ _EMPTY_ANNOTATIONS = ("gt_instances", "ignored_instances")
 
 
 class Predictor:
-    """The config's model and test pipeline. The config's scope must be the default scope."""
+    """The config's test pipeline before a trained model."""
 
-    def __init__(self, cfg: Config, source: str, device: torch.device) -> None:
+    def __init__(self, cfg: Config, trained: TrainedModel) -> None:
         datasets = dataset_configs(cfg, "test")
         if not datasets:
             raise InputError(f"{cfg.filename} has no test_dataloader to take a pipeline from.")
         steps = [s for s in datasets[0].pipeline if not str(s["type"]).endswith("LoadAnnotations")]
         self.pipeline = Compose(steps)
-
-        checkpoint = read_checkpoint(source)
-        adopt_trained_classes(cfg, lambda: checkpoint)
         self.is_segmentor = cfg.default_scope == "mmseg"
-        self.dataset_meta = (
-            checkpoint.get("meta", {}).get("dataset_meta") or describe_dataset(datasets[0]).metainfo
-        )
-        if not self.dataset_meta.get("classes"):
-            raise InputError(
-                f"Neither {source} nor the config names the classes. "
-                "Set test_dataloader.dataset.metainfo.classes."
-            )
-        # mmpretrain's configs keep the preprocessor outside the model.
-        outside = {"data_preprocessor": cfg.data_preprocessor} if "data_preprocessor" in cfg else {}
-        model = MODELS.build({**outside, **cfg.model})
-        load_model(model, checkpoint["state_dict"], source, trained=True)
-        self.model = revert_sync_batchnorm(model).to(device).eval()
+        self.model = trained.model
 
     def __call__(self, path: Path, rgb: np.ndarray) -> Any:
         """`rgb` is the decoded file."""

@@ -8,6 +8,7 @@ import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import is_distributed, is_main_process
+from mmengine.hooks import LoggerHook
 from mmengine.model import BaseTTAModel, MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapperDict
 from mmengine.runner import BaseLoop, Runner
@@ -17,12 +18,14 @@ from torch.utils.data import DataLoader
 from .. import __version__
 from ..checkpoints.loading import as_whole_model, load_model
 from ..checkpoints.reading import FORMAT_VERSION, read_checkpoint
-from ..checkpoints.work_dir import latest_checkpoint, protect_earlier_run, replacing
+from ..checkpoints.work_dir import RESUME_ADVICE, latest_checkpoint, protect_earlier_run, replacing
 from ..datasets.stand_ins import type_name, use_checked_types
 from ..errors import InputError
+from .activation_log import ActivationLogHook
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
 from .finite_loss import FiniteLossHook, require_finite_weights
+from .frozen_activations import FrozenActivationHook
 from .pwlu_warmup import PWLUWarmUpHook
 from .repeatability import OwedValidationHook, RepeatabilityHook
 from .seeded_loading import SeededBatches
@@ -40,7 +43,16 @@ class AdaShiftRunner(Runner):
     def from_cfg(cls, cfg: Any) -> "AdaShiftRunner":
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         use_checked_types(cfg)
-        return super().from_cfg(cfg)
+        notes = cfg.pop("notes_for_log", [])
+        runner = super().from_cfg(cfg)
+        for note in notes:
+            runner.logger.info(note)
+        return runner
+
+    def dump_config(self) -> None:
+        """With the seed, even if it was drawn at random, so that the file repeats the run."""
+        self.cfg.merge_from_dict({"randomness.seed": int(self.seed)})
+        super().dump_config()
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.cfg.get("randomness", {}).get("deterministic"):
@@ -54,7 +66,7 @@ class AdaShiftRunner(Runner):
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         if self.cfg.get("channels_last"):
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model.to(memory_format=torch.channels_last)
         if not self.distributed or get_device() != "cpu":
             return super().wrap_model(model_wrapper_cfg, model)
         # SyncBN and device ids exist only on accelerators.
@@ -119,8 +131,11 @@ class AdaShiftRunner(Runner):
         self._resume = self._resume and self._load_from is not None
         protect_earlier_run(work_dir, self._load_from if self._resume else None)
         self._starts_training = not self._resume
-        for hook in (FiniteLossHook(), PWLUWarmUpHook()):
+        for hook in (FiniteLossHook(), PWLUWarmUpHook(), FrozenActivationHook()):
             self.register_hook(hook)
+        loggers = [hook for hook in self.hooks if isinstance(hook, LoggerHook)]
+        if loggers and not any(isinstance(hook, ActivationLogHook) for hook in self.hooks):
+            self.register_hook(ActivationLogHook(loggers[0].interval))
         try:
             return super().train()
         finally:
@@ -156,6 +171,9 @@ class AdaShiftRunner(Runner):
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
         activation = str(self.cfg.get("model", {}).get("backbone", {}).get("act_cfg"))
         meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
+        if hasattr(backbone := getattr(self._bare_model(), "backbone", None), "activation_sites"):
+            sites = backbone.activation_sites()  # type: ignore[union-attr]
+            meta["mmadashift"]["norms_learn"] = not all(site.frozen_norm for site in sites)
         if save_optimizer and self._repeatability:
             meta["mmadashift"] |= self._repeatability.collect_state(self, meta)
         options = (file_client_args, save_optimizer, save_param_scheduler, meta, by_epoch)
@@ -163,7 +181,7 @@ class AdaShiftRunner(Runner):
             # Object stores write a whole object or none.
             super().save_checkpoint(out_dir, filename, *options, backend_args)
         elif is_main_process():
-            with replacing(Path(out_dir, filename)) as partial:
+            with replacing(Path(out_dir, filename), RESUME_ADVICE) as partial:
                 super().save_checkpoint(str(partial.parent), partial.name, *options)
 
     def load_checkpoint(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 from PIL import Image
+from pycocotools.mask import encode as encode_mask
 
 from ..errors import InputError
 
@@ -38,11 +39,13 @@ class Detection(Task):
     def export(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
         found = sample.pred_instances
         rows = zip(found.labels.tolist(), found.scores.tolist(), found.bboxes.tolist(), strict=True)
-        return dict(
-            detections=[
-                dict(**_named(label, classes), score=score, box=box) for label, score, box in rows
-            ]
-        )
+        detections = [
+            dict(**_named(label, classes), score=score, box=box) for label, score, box in rows
+        ]
+        for detection, mask in zip(detections, found.get("masks", ()), strict=False):
+            runs = encode_mask(np.asfortranarray(mask.cpu().numpy(), dtype=np.uint8))
+            detection["mask"] = dict(runs, counts=runs["counts"].decode())
+        return dict(detections=detections)
 
 
 class Segmentation(Task):

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from .exporting import split_axis
+
 
 def mix(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
     """The queries come scaled. Plain products repeat exactly, and FLOP counters see them."""
     queries, keys, values = (
-        tokens.unflatten(2, (heads, -1)).transpose(1, 2) for tokens in (queries, keys, values)
+        split_axis(tokens, 2, heads).transpose(1, 2) for tokens in (queries, keys, values)
     )
     return ((queries @ keys.transpose(2, 3)).softmax(dim=3) @ values).transpose(1, 2).flatten(2)
 

@@ -16,6 +16,8 @@ import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
+from .exporting import stored
+
 LOWEST, HIGHEST, PIECES_PER_UNIT = -20, 32, 8
 PIECES = (HIGHEST - LOWEST) * PIECES_PER_UNIT
 _CHEBYSHEV_DEGREE = 19
@@ -95,5 +97,5 @@ def curve_basis(curve: str) -> Tensor:
 def tabulate(polynomials: Tensor, order: Tensor, dtype: torch.dtype) -> Tensor:
     """Evaluate one half of a basis at each channel's order: (C, PIECES + 1, 4)."""
     degrees = torch.arange(polynomials.shape[0], device=order.device)
-    terms = torch.cos(degrees * torch.acos(order.double() - 1)[:, None])
-    return (terms @ polynomials).to(dtype).unflatten(1, (PIECES + 1, 4))
+    terms = stored(torch.cos(degrees * torch.acos(order.double() - 1)[:, None]))
+    return (terms @ polynomials).to(dtype).reshape(-1, PIECES + 1, 4)

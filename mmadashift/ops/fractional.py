@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from .curve_tables import HIGHEST, LOWEST, PIECES, PIECES_PER_UNIT, tabulate
+from .exporting import is_exporting, stored
 from .patches import per_channel
 from .precision import without_autocast
 
@@ -15,23 +16,31 @@ from .precision import without_autocast
 SLOPE_FLOOR = 1e-4
 
 
+def _inverse_gamma(z: Tensor) -> Tensor:
+    return stored(torch.exp(-torch.lgamma(z)))
+
+
 def ramp_gain(order: Tensor) -> Tensor:
     """1 / Γ(2 - order), written so that it passes smoothly through the pole at order 2."""
-    return (2 - order) * (3 - order) * torch.exp(-torch.lgamma(4 - order))
+    return (2 - order) * (3 - order) * _inverse_gamma(4 - order)
 
 
 def fractional_relu(x: Tensor, order: Tensor) -> Tensor:
     order = per_channel(order)
     is_off = x <= 0
     base = x.detach().masked_fill(is_off, 1)
-    slope = (1 - order.detach()) * base.clamp(min=SLOPE_FLOOR) ** -order.detach()
-    # The second term is 0, and carries the gradient of x.
-    power = base ** (1 - order) + slope * (x - x.detach())
-    return power.masked_fill(is_off, 0) * torch.exp(-torch.lgamma(2 - order))
+    power = base ** (1 - order)
+    if not is_exporting():
+        slope = (1 - order.detach()) * base.clamp(min=SLOPE_FLOOR) ** -order.detach()
+        # This term is 0, and carries the gradient of x.
+        power = power + slope * (x - x.detach())
+    return power.masked_fill(is_off, 0) * _inverse_gamma(2 - order)
 
 
 def fractional_curve(x: Tensor, order: Tensor, basis: Tensor, degree: int) -> Tensor:
     """Evaluate a curve of `curve_tables`."""
+    if is_exporting():
+        return _Lookup(x, degree - order).value(tabulate(basis[0], order, x.dtype))
     return _Curve.apply(x, order, basis, degree)
 
 

@@ -2,14 +2,25 @@
 
 from types import ModuleType
 
-from . import log_relay, package_paths, safe_unpickling, transformers5
-from .import_hooks import after_import
+from mmadashift_startup import after_import
+
+from . import (
+    activation_widths,
+    inferencer_scopes,
+    log_relay,
+    package_paths,
+    safe_unpickling,
+    transformers5,
+)
 
 
 def install() -> None:
     after_import("mmcv", _supply_mmcv_ops)
     after_import("mmengine.config.config", package_paths.apply)
     after_import("mmengine.logging", log_relay.apply)
+    after_import("mmengine.registry", activation_widths.apply)
+    for module in inferencer_scopes.INFERENCERS:
+        after_import(module, inferencer_scopes.apply)
     after_import("mmengine.runner.checkpoint", safe_unpickling.apply)
     after_import("mmpretrain.utils.dependency", transformers5.apply)
 

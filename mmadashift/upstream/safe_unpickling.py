@@ -1,9 +1,11 @@
 """Lets torch's restricted unpickler open mmengine 0.10 checkpoints (torch 2.6 and later).
 
 They hold the log history as HistoryBuffer objects and numpy arrays, which torch refuses by
-default. Downloads have the opposite fault: torch.hub unpickles them without restriction.
+default, as it does the options that timm saves. Downloads have the opposite fault: torch.hub
+unpickles them without restriction.
 """
 
+from argparse import Namespace
 from functools import partial
 from pickle import UnpicklingError
 from types import ModuleType
@@ -25,7 +27,7 @@ def apply(checkpoint_module: ModuleType) -> None:
     from mmengine.logging import HistoryBuffer
 
     torch.serialization.add_safe_globals(
-        [HistoryBuffer, (_history_statistic, "builtins.getattr"), *_numpy_globals()]
+        [HistoryBuffer, Namespace, (_history_statistic, "builtins.getattr"), *_numpy_globals()]
     )
     vars(checkpoint_module).update(load_url=partial(checkpoint_module.load_url, weights_only=True))
 

@@ -13,8 +13,8 @@ from mmengine.structures import PixelData
 from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
 
-from mmadashift.cli.comparison_lists import select_row
-from mmadashift.cli.configs import shipped_configs
+from mmadashift.engine.comparison_lists import select_row
+from mmadashift.shipped import shipped_configs
 
 from ..tiny import experiment, read_shipped, run
 

@@ -3,11 +3,8 @@
 import contextlib
 import copy
 
-from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS, init_default_scope
-
-from mmadashift.datasets.locations import set_data_root
 
 from ..tiny import forget_earlier_runs
 
@@ -24,10 +21,8 @@ class Interrupt(Hook):
 
 
 def build_runner(project, options=(), work_dir="work", hooks=()):
-    cfg = Config.fromfile(project.config)
+    cfg = project.whole_config(**dict(copy.deepcopy(options), work_dir=work_dir))
     init_default_scope(cfg.default_scope)
-    set_data_root(cfg, str(project.data))
-    cfg.merge_from_dict(dict(copy.deepcopy(options), work_dir=work_dir))
     forget_earlier_runs()
     runner = RUNNERS.build(cfg)
     for hook in hooks:

@@ -61,3 +61,14 @@ def test_other_operators_name_themselves_and_the_remedy():
     with pytest.raises(NotImplementedError, match="'deform_conv_forward' needs compiled mmcv"):
         mmcv_ops.TorchOps().deform_conv_forward()
     assert not hasattr(mmcv_ops.TorchOps(), "__file__")
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_roi_align_reads_a_ramp_at_the_bins_centres(aligned):
+    ramp = torch.arange(20.0) + 100 * torch.arange(16.0)[:, None]
+    features = torch.stack([ramp, -ramp])[:, None].double().requires_grad_()
+    rois = torch.tensor([[1, 4, 6, 28, 22]], dtype=torch.double)
+    layer = mmcv.ops.RoIAlign((2, 3), spatial_scale=0.5, aligned=aligned)
+    columns, rows = (torch.tensor(v) - 0.5 * aligned for v in ([4.0, 8, 12], [5.0, 9]))
+    torch.testing.assert_close(layer(features, rois)[0, 0].float(), -columns - 100 * rows[:, None])
+    assert torch.autograd.gradcheck(lambda x: layer(x, rois), features, fast_mode=True)

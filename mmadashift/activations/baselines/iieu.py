@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ...errors import InputError
 from ...ops.branches import Branch
+from ...ops.exporting import split_axis
 from ...ops.patches import per_channel
 from ...ops.precision import widen, without_autocast
 from ..base import Activation
@@ -45,7 +46,7 @@ class IIEUB(Activation):
 
 def _inverse_window_norms(conv: nn.Conv2d, x: Tensor) -> Tensor:
     """One over the length of the input vector that each output of `conv` is made from."""
-    energy = x.square().unflatten(1, (conv.groups, -1)).sum(dim=2)
+    energy = split_axis(x.square(), 1, conv.groups).sum(dim=2)
     window = energy.new_ones(conv.groups, 1, *conv.kernel_size)
     sums = functional.conv2d(
         energy, window, None, conv.stride, conv.padding, conv.dilation, conv.groups

@@ -1,0 +1,175 @@
+# Written by `make model-index`.
+Collections:
+- Name: mmadashift
+Models:
+- Name: cifar100_adashift_b
+  In Collection: mmadashift
+  Config: configs/cifar/cifar100_adashift_b.py
+  Metadata:
+    Task: Image Classification
+    Training Data: CIFAR-100
+    Input: 32x32
+    Parameters: 622548
+    FLOPs: 89674512
+- Name: cifar10_fractional_relu
+  In Collection: mmadashift
+  Config: configs/cifar/cifar10_fractional_relu.py
+  Metadata:
+    Task: Image Classification
+    Training Data: CIFAR-10
+    Input: 32x32
+    Parameters: 11177866
+    FLOPs: 556659712
+- Name: retinanet_adashift_b_paper
+  In Collection: mmadashift
+  Config: configs/coco/retinanet_adashift_b_paper.py
+  Metadata:
+    Task: Object Detection
+    Training Data: COCO
+    Input: 800x1280
+    Parameters: 37786356
+    FLOPs: 238994924480
+- Name: retinanet_adashift_b_shapes
+  In Collection: mmadashift
+  Config: configs/demo/retinanet_adashift_b_shapes.py
+  Metadata:
+    Task: Object Detection
+    Training Data: Shapes
+    Input: 128x128
+    Parameters: 782117
+    FLOPs: 62631184
+- Name: camvid_adashift_b
+  In Collection: mmadashift
+  Config: configs/examples/camvid_adashift_b.py
+  Metadata:
+    Task: Semantic Segmentation
+    Training Data: CamVid
+    Input: 360x480
+    Parameters: 31701451
+    FLOPs: 65423453120
+- Name: imagenet_adashift_b_300e
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_adashift_b_300e.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 25602472
+    FLOPs: 4111626176
+- Name: imagenet_adashift_b_finetune
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_adashift_b_finetune.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 25602472
+    FLOPs: 4111626176
+- Name: imagenet_adashift_hyb_300e
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_adashift_hyb_300e.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 28208744
+    FLOPs: 4202688704
+- Name: imagenet_convnext_tiny_adashift_x
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_convnext_tiny_adashift_x.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 32035912
+    FLOPs: 4767824256
+- Name: imagenet_convnext_tiny_gelu
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_convnext_tiny_gelu.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 28589128
+    FLOPs: 4470399744
+- Name: imagenet_mobilenet_v2_adashift_ma
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_mobilenet_v2_adashift_ma.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 3629288
+    FLOPs: 395732352
+- Name: imagenet_shufflenet_v2_adashift_ma
+  In Collection: mmadashift
+  Config: configs/imagenet/imagenet_shufflenet_v2_adashift_ma.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 2323644
+    FLOPs: 178376658
+- Name: imagenet_adashift_b
+  In Collection: mmadashift
+  Config: configs/imagenet_adashift_b.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 25602472
+    FLOPs: 4111626176
+- Name: imagenet_relu
+  In Collection: mmadashift
+  Config: configs/imagenet_relu.py
+  Metadata:
+    Task: Image Classification
+    Training Data: ImageNet-1k
+    Input: 224x224
+    Parameters: 25557032
+    FLOPs: 4111512576
+- Name: kitti_materials_adashift_b_split2
+  In Collection: mmadashift
+  Config: configs/kitti_materials/kitti_materials_adashift_b_split2.py
+  Metadata:
+    Task: Semantic Segmentation
+    Training Data: KITTI-Materials
+    Input: 320x1216
+    Parameters: 31710676
+    FLOPs: 146840382400
+- Name: kitti_materials_adashift_b
+  In Collection: mmadashift
+  Config: configs/kitti_materials_adashift_b.py
+  Metadata:
+    Task: Semantic Segmentation
+    Training Data: KITTI-Materials
+    Input: 320x1216
+    Parameters: 31710676
+    FLOPs: 146840382400
+- Name: kitti_materials_relu
+  In Collection: mmadashift
+  Config: configs/kitti_materials_relu.py
+  Metadata:
+    Task: Semantic Segmentation
+    Training Data: KITTI-Materials
+    Input: 320x1216
+    Parameters: 31665236
+    FLOPs: 146840268800
+- Name: retinanet_adashift_b
+  In Collection: mmadashift
+  Config: configs/retinanet_adashift_b.py
+  Metadata:
+    Task: Object Detection
+    Training Data: COCO
+    Input: 800x1280
+    Parameters: 37786356
+    FLOPs: 238994918400
+- Name: retinanet_relu
+  In Collection: mmadashift
+  Config: configs/retinanet_relu.py
+  Metadata:
+    Task: Object Detection
+    Training Data: COCO
+    Input: 800x1280
+    Parameters: 37743348
+    FLOPs: 238994810880

@@ -1,0 +1,1 @@
+"""Trains several activations under several seeds, and reports how they differ."""

@@ -1,0 +1,91 @@
+"""Turns the config of a stock backbone into that of ours, with the same layers and keys."""
+
+import inspect
+from typing import Any
+
+from mmengine.config import ConfigDict
+from mmengine.registry import MODELS
+
+from ..errors import InputError
+
+_RESNETS = dict(
+    ResNet=dict(),
+    ResNetV1c=dict(deep_stem=True),
+    ResNetV1d=dict(deep_stem=True, avg_down=True),
+)
+# By library and class: our type, and the options that the class stands for.
+_COUNTERPARTS = {
+    **{
+        (library, name): ("AdaShiftResNet", implied)
+        for library in ("mmdet", "mmseg", "mmpretrain")
+        for name, implied in _RESNETS.items()
+    },
+    ("mmpretrain", "ResNet_CIFAR"): ("AdaShiftResNetCIFAR", {}),
+    ("mmpretrain", "ConvNeXt"): ("AdaShiftConvNeXt", {}),
+    ("mmpretrain", "MobileNetV2"): ("AdaShiftMobileNetV2", {}),
+    ("mmpretrain", "ShuffleNetV2"): ("AdaShiftShuffleNetV2", {}),
+}
+# Where the libraries' defaults differ from ours.
+_CARRIED_DEFAULTS = ("out_indices", "norm_eval", "zero_init_residual")
+
+
+def backbone_class(model: ConfigDict) -> Any:
+    backbone = model.get("backbone")
+    if not isinstance(backbone, dict):
+        raise InputError("The config has no model.backbone to put an activation in.")
+    with MODELS.switch_scope_and_registry(backbone.get("_scope_", model.get("_scope_"))) as scoped:
+        kind = (
+            scoped.get(backbone["type"]) if isinstance(backbone["type"], str) else backbone["type"]
+        )
+    if kind is None:
+        raise InputError(f"No backbone named {backbone['type']!r} is registered.")
+    return kind
+
+
+def has_our_backbone(model: ConfigDict) -> bool:
+    return hasattr(backbone_class(model), "activation_sites")
+
+
+def use_our_backbone(model: ConfigDict) -> None:
+    stock = backbone_class(model)
+    library, name = stock.__module__.partition(".")[0], stock.__name__
+    if (library, name) not in _COUNTERPARTS:
+        raise InputError(
+            f"A scheme cannot be applied to {library}'s {name}. It can to ResNet, ResNetV1c and "
+            "ResNetV1d, and to mmpretrain's ConvNeXt, MobileNetV2 and ShuffleNetV2. A backbone "
+            "of ConvModules, such as CSPNeXt, takes model.backbone.act_cfg=dict(type='AdaShiftB')."
+        )
+    if name == "ResNet_CIFAR" and model.backbone.get("depth") != 18:
+        raise InputError("Of mmpretrain's ResNet_CIFAR, only depth 18 takes a scheme.")
+    our_type, implied = _COUNTERPARTS[library, name]
+    defaults, accepted = _defaults(stock), _defaults(MODELS.get(our_type))
+    options = {
+        key: value for key, value in model.backbone.items() if key not in ("type", "_scope_")
+    }
+
+    # The older way to name starting weights.
+    for owner in (model, options):
+        if source := owner.pop("pretrained", None):
+            options["init_cfg"] = dict(type="Pretrained", checkpoint=source)
+    if not options.get("dcn"):
+        options.pop("stage_with_dcn", None)
+    for key in [key for key in options if key not in accepted]:
+        if options.pop(key):
+            raise InputError(
+                f"A scheme cannot be applied to a {name} with {key}: {our_type} lacks that option."
+            )
+    if our_type.startswith("AdaShiftResNet"):
+        carried = {key: defaults[key] for key in _CARRIED_DEFAULTS}
+        if library == "mmdet":
+            carried["stem_channels"] = options.get("base_channels", 64)
+        options = carried | {key: value for key, value in options.items() if value is not None}
+    model.backbone = dict(type=our_type, **(options | implied))
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    """The options of a class and of its bases, each with the default that holds."""
+    return {
+        name: parameter.default
+        for owner in reversed(kind.__mro__)
+        for name, parameter in inspect.signature(owner.__init__).parameters.items()  # type: ignore[misc]
+    }

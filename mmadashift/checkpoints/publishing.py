@@ -1,0 +1,39 @@
+"""Checkpoints for others: the weights and the classes, and nothing of the run that made them."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .work_dir import replacing
+
+# CLASSES and PALETTE are where OpenMMLab 1.x kept them.
+_KEPT_META = ("dataset_meta", "CLASSES", "PALETTE", "epoch", "iter")
+_KEPT_OF_OURS = ("format", "version", "act_cfg")
+
+
+def publish(checkpoint: dict[str, Any], target: Path) -> Path:
+    """Write to `target` with the first 8 digits of the file's SHA-256 added to its name."""
+    meta = {key: checkpoint["meta"][key] for key in _KEPT_META if key in checkpoint["meta"]}
+    if ours := checkpoint["meta"].get("mmadashift"):
+        meta["mmadashift"] = {key: ours[key] for key in _KEPT_OF_OURS if key in ours}
+    content = io.BytesIO()
+    torch.save(dict(meta=_plain(meta), state_dict=checkpoint["state_dict"]), content)
+    digest = hashlib.sha256(content.getbuffer()).hexdigest()[:8]
+    path = target.with_name(f"{target.name.removesuffix('.pth')}-{digest}.pth")
+    with replacing(path) as partial:
+        partial.write_bytes(content.getbuffer())
+    return path
+
+
+def _plain(value: Any) -> Any:
+    """Only what torch's restricted unpickler opens without our help."""
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

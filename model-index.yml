@@ -1,0 +1,4 @@
+# Written by `make model-index`.
+Import:
+- configs/metafile.yml
+- configs/comparisons/metafile.yml

@@ -1,0 +1,150 @@
+"""--activation on the three libraries' own configs."""
+
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.registry import MODELS, init_default_scope
+from pycocotools import mask as coco_masks
+
+from mmadashift.backbones.stock_configs import use_our_backbone
+from mmadashift.cli.configs import find_config
+
+from ..stock import CONFIGS, stock_config, stock_model
+from ..tiny import assert_same_weights, run, weights_of
+
+B = ["--activation", "adashift-b"]
+
+
+def prepare(name, projects, folder):
+    """Writes stock.py, and start.pth with stock weights for its backbone."""
+    cfg, project = stock_config(name, projects, folder)
+    cfg.dump("stock.py")
+    torch.save(stock_model(cfg).backbone.state_dict(), "start.pth")
+    return project
+
+
+def train(*options, work_dir="work", start="start.pth"):
+    return run("train", "stock.py", "--pretrained", start, "--work-dir", work_dir, *options)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_stock_model_trains_tests_predicts_and_repeats(name, projects, tmp_path, capsys):
+    project = prepare(name, projects, tmp_path)
+    scheme = ["--activation", "adashift-x"] if name == "upernet" else B
+    assert train(*scheme) == 0
+    log = next(Path("work").glob("*/*.log")).read_text()
+    assert "with the same keys" in log
+    checkpoint = Path("work/last_checkpoint").read_text()
+    weights = weights_of(checkpoint)
+    biases = {k: v for k, v in weights.items() if k.endswith("shift.out_norm.bias")}
+    assert any(bias.any() for bias in biases.values())
+    is_detector = project.task == "retinanet"
+    assert ("stock_stages changes from -1 to 1" in log) == is_detector
+    assert ("norm_eval changes from True to False" in log) == is_detector
+    if is_detector:
+        start = torch.load("start.pth")
+        assert not any(".layer1." in key for key in biases)
+        for key, moves in [
+            ("layer1.0.bn1.running_mean", False),
+            ("layer1.0.bn1.bias", False),
+            ("layer2.0.bn1.running_mean", True),
+            ("layer2.0.bn1.bias", True),
+        ]:
+            assert torch.equal(weights[f"backbone.{key}"], start[key]) != moves, key
+
+    assert run("test", "stock.py", checkpoint, *scheme, "--work-dir", "test") == 0
+    assert run("predict", "stock.py", checkpoint, project.val_images[0], *scheme) == 0
+    result = json.loads(next(Path("predictions").glob("*.json")).read_text())
+    assert result.get("detections") or result.get("classes") or result.get("top_classes")
+    if name == "mask_rcnn":
+        assert coco_masks.decode(result["detections"][0]["mask"]).shape == (128, 128)
+    # Without the option the model is the stock one, which these weights are not for.
+    assert run("predict", "stock.py", checkpoint, project.val_images[0]) == 1
+    assert "--activation" in capsys.readouterr().err
+
+    assert run("train", "work/stock.py", "--work-dir", "again") == 0
+    assert_same_weights(weights_of(Path("again/last_checkpoint").read_text()), weights)
+
+
+def test_a_resumed_run_keeps_the_choices_of_its_start(projects, tmp_path):
+    prepare("fcos", projects, tmp_path)
+    longer = ["--cfg-options", "randomness.seed=0", "train_cfg.max_epochs=2"]
+    assert train(*B, *longer, work_dir="whole") == 0
+    assert train(*B, *longer[:2]) == 0
+    assert train(*B, *longer, "--resume") == 0
+    assert_same_weights(weights_of("work/epoch_2.pth"), weights_of("whole/epoch_2.pth"))
+
+
+def test_a_stock_backbone_starts_from_a_whole_model_with_its_own_activation_alone(
+    projects, tmp_path, capsys
+):
+    prepare("fcos", projects, tmp_path)
+    start = torch.load("start.pth")
+    torch.save({f"backbone.{key}": value for key, value in start.items()}, "whole.pth")
+    assert train(start="whole.pth") == 0
+    assert torch.equal(
+        weights_of("work/epoch_1.pth")["backbone.conv1.weight"], start["conv1.weight"]
+    )
+    assert train(start=projects["imagenet"].checkpoint, work_dir="other") == 1
+    assert "as --activation" in capsys.readouterr().err
+
+
+def test_weights_trained_with_the_scheme_leave_the_freezing_as_it_is(projects, tmp_path):
+    prepare("faster_rcnn", projects, tmp_path)
+    backbone = dict(type="AdaShiftResNet", depth=50, stem_channels=4, base_channels=4)
+    torch.save(MODELS.build(backbone).state_dict(), "adashift.pth")
+    assert train(*B, start="adashift.pth") == 0
+    saved = Config.fromfile("work/stock.py").model.backbone
+    assert (saved.get("stock_stages", -1), saved.norm_eval, saved.norm_cfg.type) == (-1, True, "BN")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *CONFIGS.values(),
+        "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py",
+        "mmseg::pspnet/pspnet_r18-d8_4xb2-80k_cityscapes-512x1024.py",
+        "mmpretrain::resnet/resnetv1d50_8xb32_in1k.py",
+        "mmpretrain::resnet/resnet18_8xb16_cifar10.py",
+        "mmpretrain::mobilenet_v2/mobilenet-v2_8xb32_in1k.py",
+        "mmpretrain::shufflenet_v2/shufflenet-v2-1x_16xb64_in1k.py",
+    ],
+)
+def test_our_backbone_computes_what_the_stock_one_does(name):
+    cfg = Config.fromfile(find_config(name))
+    init_default_scope(cfg.default_scope)
+    stock = MODELS.build(copy.deepcopy(cfg.model.backbone))
+    use_our_backbone(cfg.model)
+    kind = MODELS.get(cfg.model.backbone.type)
+    ours = MODELS.build(dict(cfg.model.backbone, act_cfg=dict(type=kind.stock_activation)))
+    ours.load_state_dict(stock.state_dict())
+    x = torch.randn(2, 3, 40, 56)
+    for mode in (False, True):
+        outputs = []
+        for backbone in (stock, ours):
+            backbone.train(mode)
+            torch.manual_seed(0)
+            outputs.append(backbone(x))
+        torch.testing.assert_close(*outputs, rtol=0, atol=0)
+    assert [p.requires_grad for p in ours.parameters()] == [
+        p.requires_grad for p in stock.parameters()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "scheme", "message"),
+    [
+        ("mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py", "silu", "applied to mmdet's CSPNeXt"),
+        ("mmdet::retinanet/retinanet_x101-32x4d_fpn_1x_coco.py", "silu", "mmdet's ResNeXt"),
+        ("mmdet::dcn/faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py", "silu", "ResNet with dcn"),
+        (CONFIGS["fcos"], "adashift_b", "Did you mean 'adashift-b'?"),
+        ("mmdet::fcos/nothing.py", "silu", "There is no config mmdet::fcos/nothing.py"),
+    ],
+)
+def test_what_cannot_take_a_scheme_is_refused(config, scheme, message, capsys):
+    assert run("train", config, "--activation", scheme) == 1
+    assert message in capsys.readouterr().err
