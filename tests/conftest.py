@@ -1,9 +1,11 @@
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
 from mmengine.registry import DefaultScope
 
-import mmadashift  # noqa: F401
+from mmadashift.analysis.comparison import execution
 
 from . import tiny
 
@@ -48,3 +50,28 @@ def projects(tmp_path_factory):
 @pytest.fixture(params=tiny.TASKS)
 def project(request, projects):
     return projects[request.param]
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Lists the commands of compare's runs, and trains them here, which saves the imports."""
+    commands = []
+
+    class InProcess:
+        def __init__(self, arguments, stdout, stderr):
+            commands.append(arguments)
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(sys, "stderr", stdout)
+                self.returncode = tiny.run("train", *arguments[arguments.index("--launcher") + 2 :])
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *error):
+            return False
+
+        def terminate(self):
+            return None
+
+    monkeypatch.setattr(execution, "Popen", InProcess)
+    return commands

@@ -7,11 +7,14 @@ from mmengine.analysis import FlopAnalyzer
 from mmengine.config import Config
 from mmengine.registry import MODELS
 
+from mmadashift.analysis.comparison.results import read_results
+from mmadashift.analysis.comparison.summary import choose_metric, summarise
+from mmadashift.analysis.comparison.tables import score_cells
 from mmadashift.backbones.schemes import SCHEMES
 from mmadashift.engine.comparison_lists import select_row
 from mmadashift.shipped import shipped_configs
 
-from .tiny import CONFIGS, ROOT, experiment
+from .tiny import ROOT, experiment
 
 
 def read_page(page):
@@ -46,14 +49,9 @@ def test_backbone_examples_do_what_the_page_says():
     assert names["convnext"](torch.randn(1, 3, 32, 64))[0].shape == (1, 96, 8, 16)
 
 
-def test_the_inheritance_example_is_the_shipped_config():
-    (block,) = python_blocks("configs.md")
-    assert (CONFIGS / "examples/camvid_adashift_b.py").read_text().endswith(block)
-
-
 def test_the_example_list_selects_its_rows():
     (block,) = python_blocks("experiments.md")
-    Path("mine.py").write_text(block.replace("cifar/", f"{CONFIGS}/cifar/"))
+    Path("mine.py").write_text(block)
     cfg = Config.fromfile("mine.py")
     select_row(cfg, "deeper")
     assert (cfg.model.backbone.act_cfg, cfg.model.backbone.depth) == ("adashift-ma", 110)
@@ -61,11 +59,33 @@ def test_the_example_list_selects_its_rows():
 
 def test_the_pages_name_every_list_and_scheme():
     named = set(re.findall(r"`((?:compare|imagenet)_\w+)`", read_page("experiments.md")))
+    named |= set(re.findall(r"compare (compare_\w+)", read_page("results.md")))
     assert (
         {name for name in shipped_configs() if "compare" in name} <= named <= {*shipped_configs()}
     )
     pages = (read_page("backbones.md") + read_page("activations.md")).lower()
     assert [scheme for scheme in SCHEMES if f"`{scheme}`" not in pages] == []
+
+
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], file
+
+
+@pytest.mark.parametrize("name", ["cifar100", "camvid"])
+def test_the_published_tables_are_those_of_the_result_files(name):
+    results = read_results(ROOT / f"docs/results/{name}.json")
+    metric = choose_metric(results, None)
+    for cells in score_cells(summarise(results, metric), metric):
+        row, _, *figures = cells.values()
+        assert " | ".join([f"`{row}`", *figures]) in read_page("results.md")
 
 
 @pytest.mark.parametrize(

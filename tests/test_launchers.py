@@ -12,6 +12,7 @@ import torch
 from mmengine.config import Config
 from PIL import Image
 
+from mmadashift.datasets.shapes import CLASSES
 from mmadashift.errors import InputError
 
 from .stock import stock_config
@@ -67,18 +68,15 @@ def test_a_stock_script_in_a_new_process_reads_our_prefix(projects):
     project = projects["retinanet"]
     own_lines = project.config.read_text().partition("\n")[2]
     Path("mine.py").write_text(f"_base_ = 'mmadashift::retinanet_adashift_b.py'\n{own_lines}")
-    data = [
-        f"test_dataloader.dataset.data_root='{project.data}'",
-        f"test_evaluator.ann_file='{project.data}/annotations/instances_val2017.json'",
-    ]
-    arguments = ["mine.py", project.checkpoint, "--cfg-options", *data]
-    result = run_python(stock_script("mmdet", "test"), *arguments)
+    Path("data").mkdir()
+    Path("data/coco").symlink_to(project.data)
+    result = run_python(stock_script("mmdet", "test"), "mine.py", project.checkpoint)
     assert result.returncode == 0, result.stderr
     assert "coco/bbox_mAP" in result.stdout
 
 
 def test_the_stock_scripts_run_our_configs_as_we_do(project, script):
-    cfg = project.whole_config()
+    cfg = project.whole_config(**{"test_dataloader.persistent_workers": False})
     cfg.dump("ours.py")
     script(cfg.default_scope, "train", "ours.py", "--work-dir", "work")
     assert_same_weights(weights_of("work/epoch_2.pth"), weights_of(project.checkpoint))
@@ -98,6 +96,9 @@ def test_the_stock_scripts_run_a_config_with_only_custom_imports(name, projects,
         cfg.model.decode_head.act_cfg = dict(type="AdaShiftMA")
     for split in ("train", "val", "test"):
         cfg[f"{split}_dataloader"].persistent_workers = False
+        if name == "fcos":
+            cfg[f"{split}_dataloader"].dataset.metainfo = dict(classes=CLASSES)
+            cfg.model.bbox_head.num_classes = len(CLASSES)
     cfg.dump("mine.py")
     script(cfg.default_scope, "train", "mine.py", "--work-dir", "work")
     checkpoint = Path("work/last_checkpoint").read_text()

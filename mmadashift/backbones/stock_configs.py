@@ -46,10 +46,14 @@ def has_our_backbone(model: ConfigDict) -> bool:
     return hasattr(backbone_class(model), "activation_sites")
 
 
+def has_counterpart(model: ConfigDict) -> bool:
+    return _origin(backbone_class(model)) in _COUNTERPARTS
+
+
 def use_our_backbone(model: ConfigDict) -> None:
     stock = backbone_class(model)
-    library, name = stock.__module__.partition(".")[0], stock.__name__
-    if (library, name) not in _COUNTERPARTS:
+    library, name = _origin(stock)
+    if not has_counterpart(model):
         raise InputError(
             f"A scheme cannot be applied to {library}'s {name}. It can to ResNet, ResNetV1c and "
             "ResNetV1d, and to mmpretrain's ConvNeXt, MobileNetV2 and ShuffleNetV2. A backbone "
@@ -80,6 +84,10 @@ def use_our_backbone(model: ConfigDict) -> None:
             carried["stem_channels"] = options.get("base_channels", 64)
         options = carried | {key: value for key, value in options.items() if value is not None}
     model.backbone = dict(type=our_type, **(options | implied))
+
+
+def _origin(kind: type) -> tuple[str, str]:
+    return kind.__module__.partition(".")[0], kind.__name__
 
 
 def _defaults(kind: type) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Translates the ResNets of the AdaShift authors' code (SudongCAI/AdaShift) into ours."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from ..errors import InputError
@@ -32,8 +33,8 @@ _LAYER_PARTS = {
 _LAYER_KEY = re.compile(r"((?:layer\d\.\d+\.)?)(act[123]|mixer)\.(?:(.+)\.)?(\w+)")
 
 
-def refuse_unconverted(weights: Weights) -> None:
-    if _SCHEMES.keys() & weights:
+def refuse_unconverted(keys: Iterable[str]) -> None:
+    if _SCHEMES.keys() & keys:
         raise InputError(f"It was trained with the AdaShift authors' code. {CONVERT}")
 
 

@@ -40,7 +40,8 @@ def check_backbone_weights(
     Weights without a record are stock ones or in format 1, and only their file can tell which.
     Unless `unrecorded_is_stock`, a site without parameters gives them the benefit of the doubt.
     """
-    refuse_unconverted(weights)
+    # A user's own layer may have the authors' names.
+    refuse_unconverted(weights.keys() - backbone.state_dict().keys())
     sites = backbone.activation_sites()
     _check_layers(backbone, sites, weights)
     stock = backbone.stock_activation.__name__

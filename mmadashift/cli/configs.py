@@ -14,7 +14,7 @@ from mmengine.runner import Runner
 
 from mmadashift_startup import PREFIX
 
-from ..backbones.stock_configs import has_our_backbone
+from ..backbones.stock_configs import has_counterpart
 from ..engine.activation_choice import choose_activation
 from ..engine.comparison_lists import select_row
 from ..engine.run_config import use_our_runner
@@ -79,8 +79,8 @@ def apply_options(cfg: Config, args: argparse.Namespace) -> Config:
         cfg.merge_from_dict(args.cfg_options or {})
     init_default_scope(task_of(cfg).scope)
     use_our_runner(cfg)
-    if "activation" in row and not has_our_backbone(cfg.model):
-        # Such a row means what the option means, with the rule for stock weights.
+    if "activation" in row and has_counterpart(cfg.model):
+        # On a stock backbone, such a row means what the option means.
         args.activation = args.activation or row["activation"]
     if args.activation:
         choose_activation(cfg, args.activation)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..checkpoints.publishing import publish
 from ..checkpoints.reading import read_checkpoint
+from ..errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,4 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.out.is_dir():
+        raise InputError(f"OUT must name a file, and {args.out} is a folder.")
     print(f"Wrote {publish(read_checkpoint(args.checkpoint), args.out)}")

@@ -50,9 +50,16 @@ class AdaShiftRunner(Runner):
         return runner
 
     def dump_config(self) -> None:
-        """With the seed, even if it was drawn at random, so that the file repeats the run."""
-        self.cfg.merge_from_dict({"randomness.seed": int(self.seed)})
-        super().dump_config()
+        """A test, or a refused start, must not replace the config of the folder's training run."""
+        if not Path(self.work_dir, Path(self.cfg.filename or "").name).is_file():
+            super().dump_config()
+
+    def load_or_resume(self) -> None:
+        super().load_or_resume()
+        if isinstance(self._train_loop, BaseLoop):
+            # With the seed, even one that was drawn or resumed, the saved file repeats the run.
+            self.cfg.merge_from_dict({"randomness.seed": int(self.seed)})
+            super().dump_config()
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.cfg.get("randomness", {}).get("deterministic"):

@@ -4,6 +4,7 @@ ConvModule tells its activation no width. So the model registries build a placeh
 fill it in the first module that they build around it: before any optimiser, wrapper or checkpoint.
 """
 
+import inspect
 import sys
 from types import ModuleType
 from typing import Any
@@ -13,11 +14,9 @@ def apply(registries: ModuleType) -> None:
     stock = registries.MODELS.build_func
 
     def build(cfg: Any, registry: Any, default_args: Any = None) -> Any:
-        built = None
-        if isinstance(cfg, dict) and "channels" not in {**(default_args or {}), **cfg}:
-            built = _placeholder_for({**(default_args or {}), **cfg}, registry)
-        if built is not None:
-            return built
+        options = {**(default_args or {}), **cfg} if isinstance(cfg, dict) else {}
+        if "channels" not in options and (placeholder := _placeholder_for(options, registry)):
+            return placeholder
         built = stock(cfg, registry, default_args)
         if sizing := sys.modules.get("mmadashift.activations.sizing"):
             sizing.size_after_build(built)
@@ -31,14 +30,18 @@ def apply(registries: ModuleType) -> None:
             registry.build_func = build
 
 
-def _placeholder_for(cfg: dict[str, Any], registry: Any) -> Any:
-    kind = cfg.pop("type", None)
+def _placeholder_for(options: dict[str, Any], registry: Any) -> Any:
+    kind, scope = options.pop("type", None), options.pop("_scope_", None)
     if isinstance(kind, str):
-        with registry.switch_scope_and_registry(cfg.pop("_scope_", None)) as scoped:
+        with registry.switch_scope_and_registry(scope) as scoped:
             kind = scoped.get(kind)
+    # Looking one of our layers up has imported their base.
     base = sys.modules.get("mmadashift.activations.base")
     if not (base and isinstance(kind, type) and issubclass(kind, base.Activation)):
         return None
+    width = inspect.signature(kind).parameters.get("channels")
+    if width is None or width.default is not width.empty:
+        return None
     from ..activations.sizing import Unsized
 
-    return Unsized(kind, cfg)
+    return Unsized(kind, options)

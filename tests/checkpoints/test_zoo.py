@@ -28,6 +28,7 @@ STOCK_BACKBONES = dict(
     mmseg=dict(type="ResNet"),
     mmpretrain=dict(type="ResNet"),
 )
+THREE_STAGES = dict(depth=18, num_stages=3, strides=(1, 2, 2), dilations=(1, 1, 1))
 
 
 def train_stock(ours, backbone):
@@ -105,34 +106,42 @@ def write_shape_tasks(root):
 
 
 def shapes_config(task):
-    """ResNet-18 with a narrow head. Returns the config and its metric."""
-    widths, load = [64, 128, 256, 512], dict(type="LoadImageFromFile")
+    """Three stages of ResNet-18 with a narrow head. Returns the config and its metric."""
+    widths, load = [64, 128, 256], dict(type="LoadImageFromFile")
     if task == "detection":
         cfg, metric = read_config("retinanet_adashift_b_shapes"), "coco/bbox_mAP_50"
         cfg.model.backbone = read_config("retinanet_adashift_b").model.backbone
+        cfg.model.bbox_head.update(stacked_convs=1, norm_cfg=dict(type="GN", num_groups=4))
         cfg.model.neck.in_channels, data = widths, {}
     elif task == "segmentation":
         cfg, metric = Config.fromfile(CONFIGS / "examples/camvid_adashift_b.py"), "mIoU"
-        cfg.model.decode_head.update(in_channels=widths, channels=32, num_classes=4)
+        cfg.model.decode_head.update(
+            in_channels=widths, in_index=[0, 1, 2], channels=32, num_classes=4
+        )
         cfg.model.data_preprocessor.size = (128, 128)
         steps = [load, dict(type="LoadAnnotations"), dict(type="PackSegInputs")]
         data = dict(pipeline=steps, img_suffix=".png", metainfo=dict(classes=["none", *CLASSES]))
     else:
         cfg, metric = read_config("imagenet_adashift_b"), "accuracy/top1"
-        cfg.model.head.update(in_channels=512, num_classes=3)
+        cfg.model.head.update(in_channels=256, num_classes=3)
+        cfg.model.backbone.out_indices = (2,)
         cfg.val_evaluator = cfg.test_evaluator = dict(type="Accuracy")
         data = dict(pipeline=[load, dict(type="PackInputs")], metainfo=dict(classes=CLASSES))
     for split in ("train", "val", "test"):
         cfg[f"{split}_dataloader"].update(batch_size=8, num_workers=0)
         cfg[f"{split}_dataloader"].dataset.update(data)
     set_data_root(cfg, "shapes")
-    cfg.model.backbone.depth, cfg.auto_scale_lr = 18, None
+    cfg.model.backbone.update(THREE_STAGES)
+    cfg.auto_scale_lr = None
     cfg.optim_wrapper = dict(
-        optimizer=dict(type="AdamW", lr=2e-3),
-        paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.25))),
+        optimizer=dict(type="AdamW", lr=1e-2),
+        paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.03))),
     )
-    cfg.param_scheduler = [dict(type="CosineAnnealingLR", convert_to_iter_based=True)]
-    epochs = dict(detection=8, segmentation=4, classification=2)[task]
+    cfg.param_scheduler = [
+        dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=10),
+        dict(type="CosineAnnealingLR", convert_to_iter_based=True),
+    ]
+    epochs = dict(detection=8, segmentation=6, classification=2)[task]
     cfg.train_cfg.update(max_epochs=epochs, val_interval=epochs)
     cfg.default_hooks.checkpoint = dict(type="CheckpointHook", interval=epochs)
     return cfg, metric
@@ -145,9 +154,9 @@ def test_a_short_fine_tune_regains_the_stock_score(task):
     cfg, metric = shapes_config(task)
     init_default_scope(cfg.default_scope)
     start = dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k")
-    runner, checkpoint = train_stock(
-        cfg, STOCK_BACKBONES[cfg.default_scope] | dict(depth=18, init_cfg=start)
-    )
+    outputs = cfg.model.backbone.get("out_indices", (0, 1, 2))
+    backbone = dict(THREE_STAGES, out_indices=outputs, init_cfg=start)
+    runner, checkpoint = train_stock(cfg, STOCK_BACKBONES[cfg.default_scope] | backbone)
     stock = runner.message_hub.get_scalar(f"val/{metric}").current()
     relu = copy.deepcopy(cfg)
     relu.model.backbone.act_cfg = "relu"

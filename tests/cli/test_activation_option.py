@@ -56,7 +56,7 @@ def test_a_stock_model_trains_tests_predicts_and_repeats(name, projects, tmp_pat
         ]:
             assert torch.equal(weights[f"backbone.{key}"], start[key]) != moves, key
 
-    assert run("test", "stock.py", checkpoint, *scheme, "--work-dir", "test") == 0
+    assert run("test", "stock.py", checkpoint, *scheme, "--work-dir", "work") == 0
     assert run("predict", "stock.py", checkpoint, project.val_images[0], *scheme) == 0
     result = json.loads(next(Path("predictions").glob("*.json")).read_text())
     assert result.get("detections") or result.get("classes") or result.get("top_classes")

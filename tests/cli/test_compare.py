@@ -2,7 +2,6 @@ import csv
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 
 import pytest
@@ -21,31 +20,6 @@ from ..stock import stock_config, stock_model
 from ..tiny import assert_same_weights, run, weights_of
 
 PAIR = ["--activations", "relu", "adashift-b"]
-
-
-@pytest.fixture
-def started(monkeypatch):
-    """Lists the commands of the runs, and trains them in this process, which saves the imports."""
-    commands = []
-
-    class InProcess:
-        def __init__(self, arguments, stdout, stderr):
-            commands.append(arguments)
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(sys, "stderr", stdout)
-                self.returncode = run("train", *arguments[arguments.index("--launcher") + 2 :])
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *error):
-            return False
-
-        def terminate(self):
-            return None
-
-    monkeypatch.setattr(execution, "Popen", InProcess)
-    return commands
 
 
 def compare(project, *options, config=None):

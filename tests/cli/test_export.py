@@ -19,7 +19,6 @@ onnxruntime = pytest.importorskip("onnxruntime")
 CONVNEXT = dict(
     _delete_=True, type="AdaShiftConvNeXt", arch=dict(depths=[1] * 4, channels=[8, 16, 32, 128])
 )
-STOCK_LAYERS = ("relu", "relu6", "silu", "gelu", "mish", "tanh")
 
 
 def export(cfg):
@@ -40,7 +39,7 @@ def onnx_outputs(images):
     return [torch.from_numpy(y) for y in session.run(None, dict(images=images.numpy()))]
 
 
-@pytest.mark.parametrize("scheme", [*(s for s in SCHEMES if s not in STOCK_LAYERS), "convnext"])
+@pytest.mark.parametrize("scheme", [*SCHEMES, "convnext"])
 def test_a_classifier_exports_for_any_size(scheme, projects):
     options = {"model.backbone.act_cfg": scheme}
     if scheme == "convnext":

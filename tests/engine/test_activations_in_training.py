@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ..tiny import weights_of
-from .running import build_runner
+from .running import build_runner, train
 
 
 def convnext():
@@ -65,3 +65,10 @@ def test_pwlu_waits_then_aligns_once_and_learns(projects):
     options += ["load_from=work/epoch_10.pth", "optim_wrapper.optimizer.lr=0"]
     assert project.train("--cfg-options", *options, work_dir="again") == 0
     assert torch.equal(weights_of("again/epoch_2.pth")[f"{site}.heights"], last[f"{site}.heights"])
+
+
+def test_channels_last_reaches_the_weights(projects):
+    options = {"train_cfg.max_epochs": 1, "channels_last": True}
+    turned, _ = train(projects["imagenet"], options, "turned")
+    weight = turned["backbone.layer1.0.conv2.weight"]
+    assert weight.is_contiguous(memory_format=torch.channels_last) and not weight.is_contiguous()

@@ -56,3 +56,8 @@ def test_a_head_for_other_classes_is_refused(cfg):
     cfg.model.decode_head.num_classes = 11
     with pytest.raises(InputError, match="num_classes=20"):
         RUNNERS.build(cfg).train()
+
+
+def test_the_loss_refuses_a_label_beyond_the_classes():
+    with pytest.raises(InputError, match="holds the value 3"):
+        BalancedCrossEntropyLoss()(torch.randn(1, 3, 1, 3), torch.tensor([[[0, 255, 3]]]))

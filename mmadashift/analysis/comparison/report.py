@@ -1,5 +1,6 @@
 """Shows a comparison's results in the terminal, and writes them as CSV and as one HTML page."""
 
+import textwrap
 from pathlib import Path
 
 from jinja2 import Template
@@ -8,7 +9,7 @@ from ...checkpoints.work_dir import replacing
 from .plots import curves_svg, differences_svg
 from .results import Results
 from .summary import choose_metric, summarise
-from .tables import as_csv, as_text, findings, score_cells, setting_cells
+from .tables import as_csv, as_text, findings, printable, score_cells, setting_cells
 
 _METHOD = (
     "Mean ± standard deviation of each run's last validation. Differences from the first row are "
@@ -25,7 +26,9 @@ def report(results: Results, wanted_metric: str | None, folder: Path) -> None:
     if "Paper" in scores[0]:
         setting = results["paper_setting"] or "its full recipe and data"
         method += f" The Paper column was not measured here: it is the paper's, for {setting}."
-    print(as_text(settings), as_text(scores), method, "", *findings(summaries), sep="\n")
+    print(as_text(settings), as_text(scores), textwrap.fill(method, 100), "", sep="\n")
+    for sentence in findings(summaries):
+        print(printable(sentence))
 
     template = Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True)
     has_differences = any(each.difference is not None for each in summaries)

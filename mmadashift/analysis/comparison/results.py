@@ -44,7 +44,7 @@ def describe_run(run: Run) -> dict[str, Any]:
         images_per_second=round(statistics.median(curves.images_per_second.values()), 2),
         losses=[[step, round(loss, 4)] for step, loss in sorted(curves.losses.items())],
         metrics=[
-            [step, {name: round(value, 4) for name, value in metrics.items() if "time" not in name}]
+            [step, {name: round(value, 4) for name, value in metrics.items()}]
             for step, metrics in sorted(curves.metrics.items())
         ],
     )

@@ -68,9 +68,13 @@ def findings(summaries: Sequence[Summary]) -> list[str]:
 
 def as_text(rows: Sequence[Cells]) -> str:
     table = PrettyTable(list(rows[0]), align="l")
-    # Control characters would act on the terminal.
-    table.add_rows([[repr(cell)[1:-1] for cell in row.values()] for row in rows])
+    table.add_rows([[printable(cell) for cell in row.values()] for row in rows])
     return table.get_string()
+
+
+def printable(text: str) -> str:
+    """Control characters would act on the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def as_csv(summaries: Sequence[Summary], metric: str) -> str:

@@ -48,16 +48,14 @@ def try_fused(branches: Sequence[Branch], pointwise: Pointwise) -> Tensor | None
     """Activate the sum of the branches, or return None if their device has no working kernels."""
     x = branches[0].features
     variant = Variant(x.device, pointwise.op, pointwise.grid or 1, x.dtype, memory_format_of(x))
-    backend = None if has_failed(x.device) else _first_use(variant)
+    backend = _working_backend(variant)
     return None if backend is None else run_fused(backend, branches, pointwise)
 
 
 def attend_anywhere(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
     """`ops.attention.attend`, on the device's kernels if it has working ones."""
     if may_fuse(tokens) and tokens.dtype == torch.float32 and affine.device == tokens.device:
-        backend = (
-            None if has_failed(tokens.device) else _first_use(Variant(tokens.device, ATTENTION))
-        )
+        backend = _working_backend(Variant(tokens.device, ATTENTION))
         if backend is not None:
             return backend.attend(tokens.contiguous(), affine.contiguous(), heads)
     return attend(tokens, affine, heads)
@@ -102,6 +100,10 @@ def _is_switched_on() -> bool:
     if setting == "0":
         _say_once(f"Activations run as plain PyTorch, since {SWITCH}=0.")
     return setting == "1"
+
+
+def _working_backend(variant: Variant) -> Backend | None:
+    return None if has_failed(variant.device) else _first_use(variant)
 
 
 @cache

@@ -1,0 +1,123 @@
+"""Runs each guide's bash and python blocks in order, as they are written.
+
+Every config that they read is made narrow and short, and no download leaves the process. The
+launch scripts run up to the command that they would start, which then runs in this process.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from mmengine.config import Config
+from mmengine.runner import CheckpointLoader
+from PIL import Image
+from torch import nn
+
+from mmadashift import AdaShiftResNet
+
+from .tiny import ROOT, run
+
+GUIDES = {
+    "README.md": "predictions/photo_drawn.png",
+    "docs/any-model.md": "predictions/photo.json",
+    "docs/choosing.md": "work_dirs/retinanet_adashift_b_paper/epoch_12.pth",
+    "docs/commands.md": "predictions/photo-2.json",
+    "docs/comparing.md": "activations/photo_backbone.layer4.2.act3.png",
+    "docs/data.md": "predictions/photo.json",
+    "docs/deployment.md": "model.onnx",
+    "docs/new-task.md": "work_dirs/my_pets/epoch_30.pth",
+    "docs/several-gpus.md": "work_dirs/compare_retinanet_adashift_b/results.html",
+}
+# CI runs these itself, to get this far.
+SETUP = ("make ", "source ", "pip ")
+NARROW = dict(stem_channels=4, base_channels=4)
+
+
+def narrowed(node):
+    for key, value in node.items():
+        if isinstance(value, dict) and key != "backbone":
+            narrowed(value)
+        elif key.endswith("channels"):
+            node[key] = [each // 16 for each in value] if isinstance(value, list) else value // 16
+
+
+def shrink(cfg):
+    narrowed(cfg.model)
+    cfg.model.backbone.update(NARROW)
+    if cfg.default_scope == "mmseg":
+        cfg.model.data_preprocessor.size = (64, 64)
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        loader.update(batch_size=2, num_workers=0)
+        for step in (s for s in loader.dataset.pipeline if s.type in ("Resize", "RandomResize")):
+            step.update(type="Resize", scale=(64, 64))
+    cfg.default_hooks.checkpoint.filename_tmpl = f"epoch_{cfg.train_cfg.max_epochs}.pth"
+    cfg.train_cfg.max_epochs = 1
+
+
+@pytest.fixture
+def small_world(projects, monkeypatch, started):
+    read = Config.fromfile
+
+    def read_small(path):
+        cfg = read(path)
+        if cfg.model.backbone.get("base_channels") != NARROW["base_channels"]:
+            shrink(cfg)
+        return cfg
+
+    monkeypatch.setattr(Config, "fromfile", read_small)
+    stock = AdaShiftResNet(50, "relu", zero_init_residual=True, **NARROW)
+    stock.fc = nn.Linear(128, 1000)
+    stock.init_weights()
+    for scheme in ("hf://", "torchvision://"):
+        monkeypatch.setitem(CheckpointLoader._schemes, scheme, lambda *_: stock.state_dict())
+
+    data = dict(coco="retinanet", mine="retinanet", imagenet="imagenet", pets="imagenet")
+    for name, task in dict(data, KITTI_Materials="kitti_materials").items():
+        shutil.copytree(projects[task].data, f"data/{name}")
+    shutil.rmtree("data/pets/meta")
+    for split in ("train", "val"):
+        shutil.copytree("data/KITTI_Materials/train/semantic", f"data/roads/masks/{split}")
+        Path(f"data/roads/images/{split}").mkdir(parents=True)
+        for image in Path("data/KITTI_Materials/train/image_2").iterdir():
+            Image.open(image).save(f"data/roads/images/{split}/{image.stem}.jpg")
+    Path("photos").mkdir()
+    for name in ("photo.jpg", "photos/photo.jpg"):
+        Image.open(projects["retinanet"].val_images[0]).save(name)
+
+    Path("tools").symlink_to(ROOT / "tools")
+    for program in ("python", "srun"):
+        Path(program).write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+        Path(program).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("PYTHON", raising=False)
+
+
+def arguments_of(command):
+    if command.startswith("mmadashift "):
+        return shlex.split(command, comments=True)[1:]
+    words = subprocess.check_output(["bash", "-c", command], text=True).splitlines()
+    script = next(i for i, word in enumerate(words) if re.fullmatch(r"tools/\w+\.py", word))
+    return [Path(words[script]).stem, *words[script + 1 :], "--launcher", "none"]
+
+
+@pytest.mark.parametrize(("page", "result"), GUIDES.items())
+def test_a_guide_works_as_written(page, result, small_world):
+    if page == "docs/deployment.md":
+        pytest.importorskip("onnxruntime")
+        assert run("train", "imagenet_adashift_b") == 0
+    if page == "docs/comparing.md":
+        pytest.importorskip("tensorboard")
+    blocks = re.findall(r"```(bash|python)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    for language, block in blocks:
+        if file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+        elif language == "python":
+            exec(block, {})
+        else:
+            for command in block.replace("\\\n", "").splitlines():
+                assert command.startswith(SETUP) or run(*arguments_of(command)) == 0, command
+    assert Path(result).is_file()
