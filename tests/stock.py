@@ -1,5 +1,6 @@
 """Narrow versions of the three libraries' own configs, on the tiny projects' data."""
 
+import copy
 import json
 import shutil
 
@@ -62,7 +63,7 @@ def stock_config(name, projects, folder):
     """Returns the config, which trains two steps, and the project whose data it has."""
     cfg = Config.fromfile(find_config(CONFIGS[name]))
     project = projects[_PROJECTS[cfg.default_scope]]
-    cfg.merge_from_dict(dict(model=_MODELS[name]))
+    cfg.merge_from_dict(dict(model=copy.deepcopy(_MODELS[name])))
     if cfg.default_scope == "mmdet":
         _use_shapes(cfg, project, folder)
     else:

@@ -75,7 +75,10 @@ def export_onnx(
         graph = onnx.load(partial)
         onnx.helper.set_model_props(graph, _metadata(trained))
         onnx.save(graph, partial)
-        session = onnxruntime.InferenceSession(str(partial), providers=["CPUExecutionProvider"])
+        try:
+            session = onnxruntime.InferenceSession(str(partial), providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no base.
+            raise InputError(f"ONNX Runtime cannot load the export: {error}") from error
         return {tuple(x.shape): _checked_error(session, module, x) for x in (traced, *others)}
 
 
@@ -114,7 +117,7 @@ def _checked_error(session: Any, module: _RawOutputs, images: Tensor) -> float:
     expected = module(images)
     try:
         found = [torch.from_numpy(y) for y in session.run(None, dict(images=images.numpy()))]
-    except Exception as error:  # ONNX Runtime's errors share no base.
+    except Exception as error:
         raise InputError(f"{failed}: {str(error).splitlines()[0]}") from error
     if [y.shape for y in found] != [y.shape for y in expected]:
         raise InputError(f"{failed}: its outputs have other shapes than PyTorch's.")

@@ -62,7 +62,7 @@ def test_the_table_has_the_figures_and_says_what_is_noise(capsys):
     # The differences are 1, 1.1 and 0.9, and t is 4.303.
     assert "72.00 ± 2.00" in out
     assert "+0.75 to +1.25" in out
-    assert "Within noise of relu, so these runs show no difference: same." in out
+    assert "Within noise of relu, so these runs establish no difference: same." in out
     assert "Failed: one, seed 2." in out
     verdicts = [row["verdict"] for row in csv_rows()]
     assert verdicts == ["baseline", "higher", "within noise", "one seed cannot tell"]
@@ -83,7 +83,7 @@ def test_names_stay_text_and_the_page_needs_no_other_file(capsys):
     names = ["<script>alert(1)</script>", "=1+1", "--><img src=x> $\\frac$ \x1b[2J é"]
     assert report(results({name: [1, 2, None] for name in names})) == 0
     assert "\x1b" not in capsys.readouterr().out
-    assert [row["row"] for row in csv_rows()] == [names[0], "'=1+1", names[2]]
+    assert [row["row"] for row in csv_rows()] == [names[0], "'=1+1", f"'{names[2]}"]
 
     tags, links, texts = [], [], []
 

@@ -55,7 +55,7 @@ class PWLU(Activation):
         span = (per_channel(self.right) - left).clamp(min=_MIN_SPAN)
         offset = x - left
         is_below, is_above = offset <= 0, offset >= span
-        below, above = torch.where(is_below, offset, 0), torch.where(is_above, offset - span, 0)
+        below, above = offset.masked_fill(~is_below, 0), (offset - span).masked_fill(~is_above, 0)
         inside = (offset / span * self.pieces).masked_fill(is_below, 0)
         position = inside.masked_fill(is_above, self.pieces)
         piece = position.detach().nan_to_num().floor().clamp(0, self.pieces - 1)

@@ -49,7 +49,7 @@ def findings(summaries: Sequence[Summary]) -> list[str]:
     wording = {
         "higher": "Higher than {}, beyond noise",
         "lower": "Lower than {}, beyond noise",
-        "within noise": "Within noise of {}, so these runs show no difference",
+        "within noise": "Within noise of {}, so these runs establish no difference",
         "one seed cannot tell": "Paired with {} by one seed, too few to tell an effect from noise",
         "no baseline": "Without a finished run of {} to compare with",
     }
