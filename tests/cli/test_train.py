@@ -166,9 +166,9 @@ def test_bad_arguments_are_named(projects, capsys, arguments, message):
 
 
 @pytest.mark.parametrize("name", ["retinanet", "elsewhere/retinanet_adashift_b.py"])
-def test_an_unknown_config_lists_the_shipped_ones(capsys, name):
+def test_an_unknown_config_points_to_the_shipped_ones(capsys, name):
     assert run("train", name) == 1
-    assert "imagenet_adashift_b, imagenet_relu" in capsys.readouterr().err
+    assert "`mmadashift list` shows" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="about machines without a GPU")
