@@ -1,5 +1,6 @@
 """A config's model with a checkpoint's weights, outside any runner."""
 
+import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +23,8 @@ def build_model(cfg: Config) -> Any:
     """The config's scope must be the default scope."""
     # mmpretrain's configs keep the preprocessor outside the model.
     outside = {"data_preprocessor": cfg.data_preprocessor} if "data_preprocessor" in cfg else {}
-    return revert_sync_batchnorm(MODELS.build({**outside, **cfg.model}))
+    # Models write their defaults into the config that they are given.
+    return revert_sync_batchnorm(MODELS.build(copy.deepcopy({**outside, **cfg.model})))
 
 
 def load_trained(

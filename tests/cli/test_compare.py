@@ -34,6 +34,8 @@ def table():
 def test_each_task_gives_the_runs_and_scores_of_train(project, started):
     assert compare(project, *PAIR, "--seeds", 1) == 0
     assert_same_weights(weights_of("work/adashift-b/epoch_2.pth"), weights_of(project.checkpoint))
+    planned = Config.fromfile("work/adashift-b/planned/config.py")
+    assert planned.get("data_preprocessor") == project.whole_config().get("data_preprocessor")
     row = table()["adashift-b"]
     logged = next(project.checkpoint.parent.glob("*/vis_data/scalars.json")).read_text()
     scale = 100 if project.task == "retinanet" else 1

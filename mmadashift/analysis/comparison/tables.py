@@ -22,7 +22,7 @@ def score_cells(summaries: Sequence[Summary], metric: str) -> list[Cells]:
             "Difference": _show("{:+.2f}", each.difference),
             f"{CONFIDENCE:.0%} interval": _show("{0[0]:+.2f} to {0[1]:+.2f}", each.interval),
             "Verdict": each.verdict,
-            **({"Paper": _show("{:g}", each.row["paper"])} if has_paper else {}),
+            **({"Paper": _show("{}", each.row["paper"])} if has_paper else {}),
         }
         for each in summaries
     ]
