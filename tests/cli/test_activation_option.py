@@ -13,6 +13,7 @@ from pycocotools import mask as coco_masks
 from mmadashift.backbones.stock_configs import use_our_backbone
 from mmadashift.cli.configs import find_config
 
+from ..backbones.comparing import assert_same_outputs
 from ..stock import CONFIGS, stock_config, stock_model
 from ..tiny import assert_same_weights, run, weights_of
 
@@ -122,14 +123,7 @@ def test_our_backbone_computes_what_the_stock_one_does(name):
     kind = MODELS.get(cfg.model.backbone.type)
     ours = MODELS.build(dict(cfg.model.backbone, act_cfg=dict(type=kind.stock_activation)))
     ours.load_state_dict(stock.state_dict())
-    x = torch.randn(2, 3, 40, 56)
-    for mode in (False, True):
-        outputs = []
-        for backbone in (stock, ours):
-            backbone.train(mode)
-            torch.manual_seed(0)
-            outputs.append(backbone(x))
-        torch.testing.assert_close(*outputs, rtol=0, atol=0)
+    assert_same_outputs(ours, stock)
     assert [p.requires_grad for p in ours.parameters()] == [
         p.requires_grad for p in stock.parameters()
     ]

@@ -46,8 +46,7 @@ def differences_svg(summaries: Sequence[Summary], metric: str) -> str:
         axes.axvline(0, color=_COLOURS[0], linewidth=1)
         for place, each in enumerate(others, start=1):
             colour = _COLOURS[place % len(_COLOURS)]
-            seeds = each.scores.keys() & baseline.scores.keys()
-            pairs = [each.scores[seed] - baseline.scores[seed] for seed in seeds]
+            pairs = each.paired_differences
             if each.interval:
                 axes.plot(each.interval, [place] * 2, color=colour, linewidth=8, alpha=0.3)
             axes.plot(pairs, [place] * len(pairs), "o", color=colour, markersize=5)

@@ -27,14 +27,15 @@ def report(results: Results, wanted_metric: str | None, folder: Path) -> None:
         setting = results["paper_setting"] or "its full recipe and data"
         method += f" The Paper column was not measured here: it is the paper's, for {setting}."
     print(as_text(settings), as_text(scores), textwrap.fill(method, 100), "", sep="\n")
-    for sentence in findings(summaries):
+    sentences = findings(summaries)
+    for sentence in sentences:
         print(printable(sentence))
 
     template = Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True)
     has_differences = any(each.difference is not None for each in summaries)
     page = template.render(
         name=results["name"],
-        findings=findings(summaries),
+        findings=sentences,
         scores=scores,
         settings=settings,
         method=method,

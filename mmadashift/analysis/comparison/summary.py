@@ -22,6 +22,7 @@ class Summary:
     mean: float | None = None
     deviation: float | None = None
     images_per_second: float | None = None
+    paired_differences: tuple[float, ...] = ()
     difference: float | None = None
     interval: tuple[float, float] | None = None
     verdict: str = "no result"
@@ -70,6 +71,7 @@ def summarise(results: Results, metric: str) -> list[Summary]:
 
 def _compare(summary: Summary, baseline: dict[int, float]) -> None:
     pairs = np.array([s - baseline[seed] for seed, s in summary.scores.items() if seed in baseline])
+    summary.paired_differences = tuple(pairs)
     summary.difference = pairs.mean() if len(pairs) else None
     if len(pairs) < 2:
         summary.verdict = "one seed cannot tell" if len(pairs) else "no baseline"
