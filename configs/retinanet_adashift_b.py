@@ -5,16 +5,15 @@ _base_ = [
     "_base_/runtime.py",
 ]
 
-# ReLU weights adapt to AdaShift only where they can learn. So the frozen stem and stage 1
-# keep ReLU, and BatchNorm learns in the other stages.
+# mmdet's freezing: the stem, stage 1 and BatchNorm's statistics. Frozen stages keep ReLU.
 model = dict(
     backbone=dict(
         _delete_=True,
         **_base_.adashift_resnet50,
         frozen_stages=1,
         stock_stages=1,
-        norm_cfg=dict(type="SyncBN", requires_grad=True),
-        norm_eval=False,
+        norm_cfg=dict(type="BN", requires_grad=True),
+        norm_eval=True,
         init_cfg=_base_.relu_imagenet_weights,
     )
 )

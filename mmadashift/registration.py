@@ -26,6 +26,7 @@ _TYPES = {
         "backbones.resnet_cifar": "AdaShiftResNetCIFAR",
         "backbones.convnext": "AdaShiftConvNeXt",
         "backbones.mobile": "AdaShiftMobileNetV2 AdaShiftShuffleNetV2",
+        "backbones.swapped": "SwappedModel",
         "engine.bilinear": "RepeatableSegformerHead",
         "engine.class_balance": "BalancedCrossEntropyLoss",
     },

@@ -7,10 +7,10 @@ from mmengine.analysis import FlopAnalyzer
 from mmengine.config import Config
 from mmengine.registry import MODELS
 
+from mmadashift.activations.schemes import SCHEMES
 from mmadashift.analysis.comparison.results import read_results
 from mmadashift.analysis.comparison.summary import choose_metric, summarise
 from mmadashift.analysis.comparison.tables import score_cells
-from mmadashift.backbones.schemes import SCHEMES
 from mmadashift.engine.comparison_lists import select_row
 from mmadashift.shipped import shipped_configs
 
@@ -53,8 +53,8 @@ def test_the_example_list_selects_its_rows():
     (block,) = python_blocks("experiments.md")
     Path("mine.py").write_text(block)
     cfg = Config.fromfile("mine.py")
-    select_row(cfg, "deeper")
-    assert (cfg.model.backbone.act_cfg, cfg.model.backbone.depth) == ("adashift-ma", 110)
+    row = select_row(cfg, "deeper")
+    assert (row["activation"], cfg.model.backbone.depth) == ("adashift-ma", 110)
 
 
 def test_the_pages_name_every_list_and_scheme():

@@ -17,6 +17,7 @@ from PIL import Image
 from mmadashift.cli import main
 from mmadashift.datasets.locations import set_data_root
 from mmadashift.datasets.shapes import write_shapes
+from mmadashift.engine.activation_choice import choose_activation
 from mmadashift.engine.comparison_lists import select_row
 from mmadashift.shipped import shipped_configs
 
@@ -142,8 +143,10 @@ def read_shipped(name):
 
 def experiment(name, row=None):
     cfg = copy.deepcopy(read_shipped(name))
-    select_row(cfg, row)
+    activation = select_row(cfg, row).get("activation")
     init_default_scope(cfg.default_scope)
+    if activation:
+        choose_activation(cfg, activation)
     return cfg
 
 

@@ -8,6 +8,8 @@ model = dict(
         base_channels=16,
         frozen_stages=-1,
         stock_stages=-1,
+        norm_cfg=dict(type="SyncBN"),
+        norm_eval=False,
         init_cfg=None,
     ),
     neck=dict(in_channels=[16, 32, 64, 128], out_channels=32, num_outs=3),

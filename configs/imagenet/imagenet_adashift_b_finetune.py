@@ -2,6 +2,8 @@
 _base_ = "../imagenet_adashift_b.py"
 
 load_from = _base_.relu_imagenet_weights.checkpoint
+# As in the paper, the model loses its answers at first and relearns them.
+model = dict(backbone=dict(match=False))
 
 optim_wrapper = dict(optimizer=dict(lr=0.03))
 # The cosine ends with train_cfg.max_epochs.

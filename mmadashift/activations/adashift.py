@@ -1,11 +1,15 @@
-"""AdaShift (Cai, CVPR 2024): y = x * gate(x + shift), with the shift computed from x."""
+"""AdaShift (Cai, CVPR 2024): y = x * gate(k x + shift), with the shift computed from x.
+
+The sharpness k is 1 in the paper, and a constant that `swap.matching` sets for trained weights.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..errors import InputError, suggest
 from ..ops.branches import Branch
@@ -18,8 +22,17 @@ from .gates import GATES, SigmoidGate
 from .merge_shifts import MergeShift
 from .prototypes import PROTOTYPES
 from .shifts import GlobalShift, Shift, as_simple
+from .token_layers import ChannelNorm
+
+if TYPE_CHECKING:
+    from .swap.curves import Curve
 
 Part = str | Callable[..., nn.Module]
+# What matching sets, and training leaves alone.
+MATCHED_KEYS = ("sharpness", "bounds", "ramp")
+# Finite, and even in fp16, since hooks average buffers.
+NO_CEILING = 65504.0
+_MATCHED_GAIN = 0.01
 
 
 class AdaShift(Activation):
@@ -35,6 +48,13 @@ class AdaShift(Activation):
 
     default_shift: ClassVar[Any] = GlobalShift
     default_shift_options: ClassVar[dict[str, Any]] = {}
+
+    # 0 while the layer waits to be matched.
+    sharpness: Tensor
+    # The leak and the ceiling, at a site whose stock activation has either.
+    bounds: Tensor | None
+    # At a site of Hardswish: 1 if the sigmoid has given way to its straight ramp.
+    ramp: Tensor | None
 
     def __init__(
         self,
@@ -52,7 +72,7 @@ class AdaShift(Activation):
         self.prototype = prototype
         shift_type = _find_part(shift or self.default_shift, "shift", {})
         options = self.default_shift_options | shift_options
-        count, has_kappa, _ = PROTOTYPES[prototype]
+        count, has_kappa, *_ = PROTOTYPES[prototype]
         shifts = [shift_type(channels, **options) for _ in range(count)]
         if not all(isinstance(built, Shift) for built in shifts):
             raise InputError(f"The shift {shift} must be a subclass of mmadashift.Shift.")
@@ -60,6 +80,9 @@ class AdaShift(Activation):
         self.shift, self.second_shift = [*shifts, None, None][:2]
         self.gate = _find_part(gate, "gate", GATES)()
         self.kappa = filled(channels, 1) if has_kappa else None
+        self.register_buffer("sharpness", torch.ones(()))
+        self.register_buffer("bounds", None)
+        self.register_buffer("ramp", None)
         if isinstance(self.shift, MergeShift):
             self.needs_shortcut, self.needs_conv = True, self.shift.needs_conv
 
@@ -72,7 +95,7 @@ class AdaShift(Activation):
 
     @property
     def has_kernel(self) -> bool:  # type: ignore[override]
-        return self.prototype is None and type(self.gate) is SigmoidGate
+        return self.prototype in (None, "CG1") and type(self.gate) is SigmoidGate
 
     @property
     def signature(self) -> str:
@@ -83,12 +106,49 @@ class AdaShift(Activation):
         # The recipes decide: those for classification exempt flat parameters, the others nothing.
         return iter(())
 
+    def make_room_for(self, stock: "Curve") -> None:
+        """Add the buffers that a match to `stock` needs. Hooks copy a model before it loads."""
+        if stock.is_bounded:
+            self.bounds = self.sharpness.new_tensor([0, NO_CEILING])
+        if stock.has_ramp and type(self.gate) is SigmoidGate:
+            self.ramp = self.sharpness.new_zeros(())
+
+    def set_curve(
+        self, sharpness: float = 1, leak: float = 0, ceiling: float = NO_CEILING, ramp: bool = False
+    ) -> None:
+        """As far as the layer has room. The defaults are the paper's layer."""
+        values = dict(sharpness=sharpness, bounds=[leak, ceiling], ramp=ramp)
+        for name, held in self._matched().items():
+            held.copy_(torch.tensor(values[name]))
+
+    @torch.no_grad()
+    def calm_shifts(self) -> None:
+        """Have the shifts start near doing nothing, as those after a projection do not."""
+        for shift in (self.shift, self.second_shift):
+            if isinstance(norm := getattr(shift, "out_norm", None), ChannelNorm):
+                norm.weight.clamp_(-_MATCHED_GAIN, _MATCHED_GAIN)
+                norm.bias.fill_(shift is self.shift and PROTOTYPES[self.prototype].shift_is_factor)
+
+    def response(self, x: Tensor, sharpness: Any, shift: float = 0) -> Tensor:
+        """y at this sharpness and a fixed shift."""
+        x = widen(x)
+        return self._bounded(x, self.opening(sharpness * x + shift))
+
     def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
+        constants = {name: held.float() for name, held in self._matched().items()}
+        if self.shift is None:
+            zero = self.sharpness.new_zeros(())
+            return Pointwise(GATE, lambda _: zero, constants=constants)
         # The site outlives this call, and must not keep the maps alive.
         shift, convs = self.shift, self._convs(branches)
         simple = None if torch.is_grad_enabled() else as_simple(shift, branches[0].features.device)
         return Pointwise(
-            GATE, lambda means: shift(*means, *convs), shift.grid, self.needs_shortcut, simple
+            GATE,
+            lambda means: shift(*means, *convs),
+            shift.grid,
+            self.needs_shortcut,
+            simple,
+            constants=constants,
         )
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
@@ -98,7 +158,7 @@ class AdaShift(Activation):
         with without_autocast(total):
             x = widen(total)
             argument, carrier = self.terms(x, self.shifts_of(x, maps, branches))
-            return (carrier * self.gate(argument)).to(total.dtype)
+            return self._bounded(carrier, self.opening(argument)).to(total.dtype)
 
     def shifts_of(
         self, x: Tensor, maps: Sequence[Tensor], branches: Sequence[Branch]
@@ -114,7 +174,30 @@ class AdaShift(Activation):
     def terms(self, x: Tensor, shifts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The gate's argument, and what the gate multiplies."""
         kappa = None if self.kappa is None else per_channel(self.kappa)
-        return PROTOTYPES[self.prototype].terms(x, kappa, *shifts)
+        return PROTOTYPES[self.prototype].terms(x, self.sharpness, kappa, *shifts)
+
+    def opening(self, argument: Tensor) -> Tensor:
+        """The gate's value."""
+        if self.ramp is None:
+            return self.gate(argument)
+        return torch.where(self.ramp > 0.5, functional.hardsigmoid(argument), self.gate(argument))
+
+    def _matched(self) -> dict[str, Tensor]:
+        return {name: held for name in MATCHED_KEYS if (held := self._buffers[name]) is not None}
+
+    def _bounded(self, carrier: Tensor, opening: Tensor) -> Tensor:
+        if self.bounds is None:
+            return carrier * opening
+        leak, ceiling = self.bounds.to(carrier.dtype)
+        return (carrier * (leak + (1 - leak) * opening)).clamp(max=ceiling)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        # Formats 1 and 2 have the paper's layer, and no keys to say so.
+        if any(prefix + name in state_dict for name, _ in self.named_parameters()):
+            self.set_curve()
+        for name, held in self._matched().items():
+            state_dict.setdefault(prefix + name, held.clone())
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _convs(self, branches: Sequence[Branch]) -> list[nn.Conv2d | None]:
         return [branch.conv for branch in branches] if self.needs_shortcut else []

@@ -1,6 +1,7 @@
 """What all our layers share: the call, the check of shapes and the precision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from ..ops.branches import Branch, add_branches
 from ..ops.fused.dispatch import may_fuse, try_fused
 from ..ops.fused.site import Pointwise
 from ..ops.precision import widen, without_autocast
+from .record import ITSELF, RECORD_KEY, read_record, write_record
 
 
 class Activation(nn.Module):
@@ -26,6 +28,10 @@ class Activation(nn.Module):
     # In a residual block, activate each branch before the sum instead of the sum.
     precedes_sum = False
     has_kernel = False
+    # Whether its state dict has a record. In our backbones, the backbone's has.
+    records_itself = False
+    # Runs in the layer's place until it has been matched to weights of another activation.
+    stand_in: Callable[[Tensor], Tensor] | None = None
 
     def __init__(self, channels: int, inplace: bool = False) -> None:
         super().__init__()
@@ -62,6 +68,8 @@ class Activation(nn.Module):
         other = None if shortcut is None else self._branch(shortcut)
         if self.needs_conv:
             self._source_of(main)
+        if self.stand_in is not None:
+            return self.stand_in(add_branches(main, other))
         branches = [main] if other is None else [main, other]
         if self.has_kernel and may_fuse(*(branch.features for branch in branches)):
             fused = try_fused(branches, self.pointwise(branches))
@@ -76,6 +84,22 @@ class Activation(nn.Module):
 
     def extra_repr(self) -> str:
         return f"channels={self.channels}"
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # Not a buffer, which hooks average over ranks; and tracing, which keeps vars, wants none.
+        if self.records_itself and not keep_vars:
+            destination[prefix + RECORD_KEY] = write_record({ITSELF: self.signature})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if record := read_record(state_dict, prefix):
+            del state_dict[prefix + RECORD_KEY]
+            if record.sites.get(ITSELF) != self.signature:
+                raise InputError(
+                    f"The checkpoint has {record.sites.get(ITSELF)} at {prefix[:-1]}, but the "
+                    f"model has {self.signature}. Choose the activation that it was trained with."
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _branch(self, given: Tensor | Branch) -> Branch:
         branch = given if isinstance(given, Branch) else Branch(given)

@@ -44,3 +44,18 @@ class AdaShiftX(AdaShiftMA):
     """MA with a grouped projection, for ConvNeXt. Its groups are our inference."""
 
     default_shift_options: ClassVar = dict(projection=True, groups=16, initial_gain=0.01)
+
+
+class UnshiftedSiLU(AdaShift):
+    """The control: AdaShift without a shift. It is SiLU until it is matched to other weights."""
+
+    def __init__(self, channels: int, inplace: bool = False) -> None:
+        super().__init__(channels, prototype="CG1")
+
+    @classmethod
+    def option_names(cls, shift: Any = None) -> list[str]:
+        return []
+
+    @property
+    def signature(self) -> str:
+        return "SiLU"

@@ -85,7 +85,7 @@ def _inputs_of(layer: nn.Module, inputs: tuple[Any, ...]) -> Observation:
     observation = Observation(layer, _first_image(x))
     if isinstance(layer, AdaShift):
         shifts = layer.shifts_of(x, maps, branches)
-        observation.gate = _first_image(layer.gate(layer.terms(x, shifts)[0]))
+        observation.gate = _first_image(layer.opening(layer.terms(x, shifts)[0]))
         observation.shift = _first_image(shifts[0].expand_as(x)) if shifts else None
     return observation
 

@@ -106,10 +106,11 @@ def _curves(seen: Observation, channel: int, ends: Tensor) -> list[tuple[Tensor,
         return [(x, y[0, channel, 0].cpu(), f"Order {layer.order[channel]:.2f}")]
     if seen.shift is None or layer.prototype is not None:
         return []
-    gate: Any = layer.gate
+    adashift: Any = layer
     shifts = sorted({float(seen.shift[channel].min()), float(seen.shift[channel].max())})
     device = next(layer.parameters(), x).device
-    return [(x, x * gate((x + shift).to(device)).cpu(), f"Δ = {shift:.2f}") for shift in shifts]
+    curves = [adashift.response(x.to(device), adashift.sharpness, shift).cpu() for shift in shifts]
+    return [(x, y, f"Δ = {shift:.2f}") for y, shift in zip(curves, shifts, strict=True)]
 
 
 def _bare(axes: Axes, title: str) -> Axes:

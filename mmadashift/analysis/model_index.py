@@ -7,6 +7,7 @@ import yaml
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
+from ..engine.activation_choice import choose_activation
 from ..engine.comparison_lists import select_row
 from ..shipped import shipped_configs, shipped_root
 from .model_cost import count_cost
@@ -16,6 +17,7 @@ _COLLECTIONS = dict(
 )
 # By a word in the config's name: the data set, and the height and width to count at.
 _DATA = dict(
+    person=("COCO", 192, 256),
     shapes=("Shapes", 128, 128),
     retinanet=("COCO", 800, 1280),
     kitti=("KITTI-Materials", 320, 1216),
@@ -30,8 +32,10 @@ def describe_config(path: Path) -> dict[str, Any]:
     """A comparison list is counted by its first row."""
     cfg = Config.fromfile(path)
     rows = list(cfg.get("rows", []))
-    select_row(cfg, rows[0] if rows else None)
+    row = select_row(cfg, rows[0] if rows else None)
     init_default_scope(cfg.default_scope)
+    if "activation" in row:
+        choose_activation(cfg, row["activation"])
     data, *size = next(facts for word, facts in _DATA.items() if word in path.stem)
     cost = count_cost(cfg, (3, *size))
     metadata = {

@@ -13,8 +13,9 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ..activations.act_cfg import build_activation, layers_by_site
 from ..activations.base import run_site
-from ..backbones.act_cfg import build_activation, layers_by_site
+from ..engine.activation_choice import is_swapped
 from ..errors import InputError
 from ..ops.branches import Branch
 
@@ -99,6 +100,10 @@ def model_workload(
     backbone_type = MODELS.get(config.backbone.type)
     if not hasattr(backbone_type, "stock_activation"):
         raise InputError(f"The benchmark needs one of our backbones, not {config.backbone.type}.")
+    if is_swapped(config):
+        raise InputError(
+            "The benchmark measures the backbone's activation, without --neck-and-head."
+        )
     config.backbone.init_cfg = None
     if stock:
         config.backbone.act_cfg = dict(type=backbone_type.stock_activation)

@@ -6,21 +6,29 @@ from typing import Any, ClassVar
 from mmengine.model import BaseModule, PretrainedInit
 from torch import nn
 
-from ..checkpoints.activation_record import RECORD_KEY, write_record
+from ..activations.record import FORMAT_VERSION, RECORD_KEY, write_record
+from ..activations.swap.curves import curve_named
+from ..activations.swap.matching import Matcher
+from ..activations.swap.starts import hand_over
 from ..checkpoints.loading import load_backbone
-from ..checkpoints.reading import FORMAT_VERSION, Weights, with_prefix, without_prefix
+from ..checkpoints.reading import Weights, with_prefix, without_prefix
 from ..checkpoints.rules import Site, check_backbone_weights
 
 
 class CheckedBackbone(BaseModule):
-    """Refuses a start that cannot work, whichever loader brings the weights."""
+    """Matches its layers to the weights, or refuses them, whichever loader brings them."""
 
     # Torch stores this beside the weights.
     _version = FORMAT_VERSION
 
     init_cfg: Any
+    matcher: Matcher
     default_init_cfg: Sequence[dict[str, Any]]
     stock_activation: ClassVar[type[nn.Module]]
+
+    @property
+    def stock_curve(self) -> Any:
+        return curve_named(self.stock_activation.__name__)
 
     def activation_sites(self) -> list[Site]:
         raise NotImplementedError
@@ -57,7 +65,11 @@ class CheckedBackbone(BaseModule):
     def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any) -> None:
         given = without_prefix(state_dict, prefix)
         weights = dict(self.rename_weights(given))
-        check_backbone_weights(self, weights)
+        new = check_backbone_weights(self, weights)
+        for site in self.activation_sites():
+            hand_over(
+                site.activation, weights, f"{site.name}.", self.matcher, site in new, new.get(site)
+            )
         # The record describes this model, so it is checked and never loaded.
         weights.pop(RECORD_KEY, None)
         # In place: torch and mmengine hand this same dict on to the children.

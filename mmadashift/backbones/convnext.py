@@ -7,9 +7,9 @@ from typing import Any
 from mmpretrain.models.backbones import ConvNeXt
 from torch import Tensor, nn
 
+from ..activations.act_cfg import ActConfig, layers_by_site
 from ..checkpoints.reading import Weights
 from ..errors import InputError
-from .act_cfg import ActConfig, layers_by_site
 from .sited import SitedBackbone, Slot, refuse_unknown_options
 
 _TIMM_BLOCK_PARTS = {
@@ -39,6 +39,7 @@ class AdaShiftConvNeXt(SitedBackbone, ConvNeXt):
     Args:
         arch: "tiny", "small", "base", "large", or anything else that the stock class takes.
         stock_stages: This many stages keep GELU.
+        strength, match: As for AdaShiftResNet.
         **kwargs: The other options of mmpretrain's ConvNeXt. Detection and segmentation need
             out_indices=(0, 1, 2, 3) and gap_before_final_norm=False.
     """
@@ -55,6 +56,8 @@ class AdaShiftConvNeXt(SitedBackbone, ConvNeXt):
         act_cfg: ActConfig = "adashift-x",
         *,
         stock_stages: int = -1,
+        strength: float | None = None,
+        match: bool = True,
         out_indices: int | Sequence[int] = -1,
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
@@ -70,7 +73,7 @@ class AdaShiftConvNeXt(SitedBackbone, ConvNeXt):
         for stage in self.stages:
             for block in stage:
                 block.act = OnLastAxis(block.act)
-        self.place_activations(layers, stock_stages)
+        self.place_activations(layers, stock_stages, strength, match)
 
     def slots(self) -> Iterator[Slot]:
         for stage, blocks in enumerate(self.stages):

@@ -3,25 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mmcv.cnn import ConvModule
 from mmpretrain.models.backbones import MobileNetV2, ShuffleNetV2
-from torch import Tensor, nn
+from torch import nn
 
-from ..activations.base import run_site
-from ..ops.branches import convolve
-from .act_cfg import ActConfig, layers_by_site
+from ..activations.act_cfg import ActConfig, layers_by_site
+from ..activations.swap.conv_modules import fuse_norm
 from .resnet import KAIMING_INIT, UNIT_NORM_INIT
 from .sited import SitedBackbone, Slot, refuse_unknown_options
 
 SITES = ("stem", "act1", "act2", "final")
-
-
-class SitedConvModule(ConvModule):
-    """Hands its convolution and norm to the activation."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        branch = convolve(self.conv, self.norm, x)
-        return run_site(self.activate, branch) if self.with_activation else branch.evaluate()
 
 
 class _ConvModuleBackbone(SitedBackbone):
@@ -31,6 +21,8 @@ class _ConvModuleBackbone(SitedBackbone):
         act_cfg: ActConfig = "adashift-ma",
         *,
         stock_stages: int = -1,
+        strength: float | None = None,
+        match: bool = True,
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -38,10 +30,8 @@ class _ConvModuleBackbone(SitedBackbone):
         layers = layers_by_site(act_cfg, SITES, is_resnet=False, is_bottleneck=False)
         super().__init__(widen_factor=widen_factor, init_cfg=init_cfg, **kwargs)
         for module in self.modules():
-            if type(module) is ConvModule:
-                # The stock blocks take no other class for their parts.
-                module.__class__ = SitedConvModule
-        self.place_activations(layers, stock_stages)
+            fuse_norm(module)
+        self.place_activations(layers, stock_stages, strength, match)
         self._freeze_stages()
 
     def _slot(self, stage: int, site: str, path: str) -> Slot:

@@ -6,11 +6,11 @@ from typing import Any
 from mmpretrain.models.backbones import ResNet
 from torch import Tensor, nn
 
+from ..activations.act_cfg import ActConfig, layers_by_site, named_scheme
 from ..activations.base import run_site
 from ..checkpoints.reading import Weights
 from ..errors import InputError
 from ..ops.branches import convolve
-from .act_cfg import ActConfig, layers_by_site, named_scheme
 from .resnet_blocks import BasicBlock, Bottleneck
 from .sited import SitedBackbone, Slot, refuse_unknown_options
 
@@ -37,6 +37,8 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         act_cfg: A scheme name, one layer's config, or a config for each of the sites stem,
             act1, act2 and act3. Sites left out keep ReLU.
         stock_stages: The stem and this many stages keep ReLU; -1 for none.
+        strength: How sharp a gate is made for ReLU weights; by default, enough to keep the outputs.
+        match: False leaves the gates as in the paper, whatever the weights were trained with.
         out_indices: The stages to return; all by default.
         contract_dilation: Halve the dilation in the first block of a stage, as mmseg does.
         zero_init_residual: Start the last norm of each block at gain 0. By default only
@@ -54,6 +56,8 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         act_cfg: ActConfig = "adashift-b",
         *,
         stock_stages: int = -1,
+        strength: float | None = None,
+        match: bool = True,
         frozen_stages: int = -1,
         num_stages: int = 4,
         out_indices: Sequence[int] | None = None,
@@ -91,7 +95,7 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         self.default_init_cfg = ({**KAIMING_INIT, **conv_init}, UNIT_NORM_INIT)
         if not self.deep_stem:
             del self.relu
-        self.place_activations(layers, stock_stages)
+        self.place_activations(layers, stock_stages, strength, match)
         if contract_dilation:
             self._contract_dilation()
 

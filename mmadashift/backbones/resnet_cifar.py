@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from ..activations.act_cfg import ActConfig
 from ..errors import InputError
-from .act_cfg import ActConfig
 from .resnet import AdaShiftResNet
 from .resnet_blocks import Bottleneck
 

@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
-import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ..activations.act_cfg import build_activation
+from ..activations.adashift import AdaShift
+from ..activations.schemes import LayerConfig
+from ..activations.swap.matching import Matcher
+from ..activations.swap.passes import draws_apart
 from ..checkpoints.rules import Site
 from ..errors import InputError, refuse_unknown
-from .act_cfg import build_activation
 from .checked import CheckedBackbone
-from .schemes import LayerConfig
 
 
 class Slot(NamedTuple):
@@ -37,13 +38,22 @@ class SitedBackbone(CheckedBackbone):
     def slots(self) -> Iterator[Slot]:
         raise NotImplementedError
 
-    def place_activations(self, layers: Mapping[str, LayerConfig], stock_stages: int) -> None:
+    def place_activations(
+        self,
+        layers: Mapping[str, LayerConfig],
+        stock_stages: int,
+        strength: float | None,
+        match: bool,
+    ) -> None:
+        self.matcher = Matcher(self, strength, match)
         stock = dict(type=self.stock_activation)
-        with _draws_apart():
+        with draws_apart():
             for slot in self.slots():
                 config = stock if slot.stage <= stock_stages else layers.get(slot.site, stock)
                 layer = build_activation(config, channels=slot.channels, **self.layer_defaults)
                 _check_fit(layer, slot)
+                if isinstance(layer, AdaShift):
+                    layer.make_room_for(self.stock_curve)
                 owner, _, name = slot.path.rpartition(".")
                 self.get_submodule(owner).add_module(name, layer)
         last_stage = max(slot.stage for slot in self.slots())
@@ -84,14 +94,6 @@ def refuse_unknown_options(backbone: nn.Module, options: Mapping[str, Any]) -> N
     classes = [kind for kind in type(backbone).__mro__ if issubclass(kind, nn.Module)]
     known = [name for kind in classes for name in inspect.signature(kind.__init__).parameters]
     refuse_unknown(options, known, type(backbone).__name__)
-
-
-@contextmanager
-def _draws_apart() -> Iterator[None]:
-    """Under one seed, the rest of the model then starts alike whatever the activation."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(torch.randint(2**62, (), device="cpu")))
-        yield
 
 
 def _check_fit(layer: nn.Module, slot: Slot) -> None:

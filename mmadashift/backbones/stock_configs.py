@@ -1,6 +1,7 @@
 """Turns the config of a stock backbone into that of ours, with the same layers and keys."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import ConfigDict
@@ -29,7 +30,7 @@ _COUNTERPARTS = {
 _CARRIED_DEFAULTS = ("out_indices", "norm_eval", "zero_init_residual")
 
 
-def backbone_class(model: ConfigDict) -> Any:
+def backbone_class(model: Mapping[str, Any]) -> Any:
     backbone = model.get("backbone")
     if not isinstance(backbone, dict):
         raise InputError("The config has no model.backbone to put an activation in.")
@@ -46,21 +47,13 @@ def has_our_backbone(model: ConfigDict) -> bool:
     return hasattr(backbone_class(model), "activation_sites")
 
 
-def has_counterpart(model: ConfigDict) -> bool:
-    return _origin(backbone_class(model)) in _COUNTERPARTS
-
-
-def use_our_backbone(model: ConfigDict) -> None:
+def counterpart(model: ConfigDict) -> dict[str, Any] | None:
+    """The config of our backbone for the model's stock one, if we have one with its options."""
     stock = backbone_class(model)
     library, name = _origin(stock)
-    if not has_counterpart(model):
-        raise InputError(
-            f"A scheme cannot be applied to {library}'s {name}. It can to ResNet, ResNetV1c and "
-            "ResNetV1d, and to mmpretrain's ConvNeXt, MobileNetV2 and ShuffleNetV2. A backbone "
-            "of ConvModules, such as CSPNeXt, takes model.backbone.act_cfg=dict(type='AdaShiftB')."
-        )
-    if name == "ResNet_CIFAR" and model.backbone.get("depth") != 18:
-        raise InputError("Of mmpretrain's ResNet_CIFAR, only depth 18 takes a scheme.")
+    is_other_cifar = name == "ResNet_CIFAR" and model.backbone.get("depth") != 18
+    if (library, name) not in _COUNTERPARTS or is_other_cifar:
+        return None
     our_type, implied = _COUNTERPARTS[library, name]
     defaults, accepted = _defaults(stock), _defaults(MODELS.get(our_type))
     options = {
@@ -68,22 +61,21 @@ def use_our_backbone(model: ConfigDict) -> None:
     }
 
     # The older way to name starting weights.
-    for owner in (model, options):
-        if source := owner.pop("pretrained", None):
-            options["init_cfg"] = dict(type="Pretrained", checkpoint=source)
+    if source := options.pop("pretrained", None) or model.get("pretrained"):
+        options["init_cfg"] = dict(type="Pretrained", checkpoint=source)
     if not options.get("dcn"):
         options.pop("stage_with_dcn", None)
-    for key in [key for key in options if key not in accepted]:
-        if options.pop(key):
-            raise InputError(
-                f"A scheme cannot be applied to a {name} with {key}: {our_type} lacks that option."
-            )
+    if any(value for key, value in options.items() if key not in accepted):
+        return None
+    if not options.get("linear_pw_conv", True):
+        return None
+    options = {key: value for key, value in options.items() if key in accepted}
     if our_type.startswith("AdaShiftResNet"):
         carried = {key: defaults[key] for key in _CARRIED_DEFAULTS}
         if library == "mmdet":
             carried["stem_channels"] = options.get("base_channels", 64)
         options = carried | {key: value for key, value in options.items() if value is not None}
-    model.backbone = dict(type=our_type, **(options | implied))
+    return dict(type=our_type, **(options | implied))
 
 
 def _origin(kind: type) -> tuple[str, str]:

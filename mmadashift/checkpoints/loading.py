@@ -10,11 +10,12 @@ from mmengine.logging import print_log
 from mmengine.model import PretrainedInit
 from torch import nn
 
+from ..activations.base import Activation
+from ..activations.record import RECORD_KEY, recorded_owners
 from ..errors import InputError, abridge
-from .activation_record import RECORD_KEY, is_format_1
 from .authors import refuse_unconverted
-from .reading import Weights, read_checkpoint, with_prefix, without_prefix
-from .rules import check_backbone_weights
+from .reading import Weights, is_format_1, read_checkpoint, with_prefix, without_prefix
+from .rules import check_backbone_weights, with_record
 
 
 def pretrained_step(backbone_cfg: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -33,7 +34,7 @@ def backbone_weights(weights: Weights, prefix: str | None = None) -> Weights:
 
 
 def prefix_for_stock_backbone(weights: Weights) -> str | None:
-    _require_stock(backbone_weights(weights))
+    refuse_unconverted(backbone_weights(weights))
     return "backbone." if without_prefix(weights, "backbone.") else None
 
 
@@ -41,9 +42,9 @@ def load_backbone(backbone: Any, source: str | None, prefix: str | None = None) 
     weights = read_checkpoint(source)["state_dict"]
     selected = backbone_weights(weights, prefix)
     with naming(source):
-        _check(backbone, selected, weights, trained=False)
+        selected = _checked(backbone, selected, weights, trained=False)
         missing = backbone.load_state_dict(selected, strict=False).missing_keys
-    _log_unloaded(source, missing, _site_prefixes(backbone, ""))
+    _log_unloaded(source, missing, _site_prefixes(backbone))
 
 
 def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
@@ -64,7 +65,7 @@ def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
 def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool) -> None:
     """Load a whole model: all of it if `trained`, otherwise what fits, as a start for training."""
     backbone = getattr(model, "backbone", None)
-    own = model.state_dict()
+    own, whole_file = model.state_dict(), weights
     weights = as_whole_model(model, weights)
     # A head for another number of classes starts afresh.
     reshaped = [
@@ -73,17 +74,21 @@ def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool
         if key in own and value.shape != own[key].shape and not key.startswith("backbone.")
     ]
     with naming(source):
+        fitting, selected = copy(weights), without_prefix(weights, "backbone.")
         if hasattr(backbone, "activation_sites"):
-            _check(backbone, without_prefix(weights, "backbone."), weights, trained=trained)
+            selected = _checked(backbone, selected, whole_file, trained=trained)
+            fitting[f"backbone.{RECORD_KEY}"] = selected[RECORD_KEY]
         else:
-            _require_stock(without_prefix(weights, "backbone."))
+            refuse_unconverted(selected)
+            if not selected and not trained and has_our_layers(backbone):
+                raise InputError("It has no weights for the backbone.")
+        refuse_foreign_layers(model, weights)
         if trained and reshaped:
             key = reshaped[0]
             raise InputError(
                 f"{key} has shape {tuple(weights[key].shape)}, but {tuple(own[key].shape)} in the "
                 "model. Use the config it was trained with, and check num_classes."
             )
-        fitting = copy(weights)
         for key in reshaped:
             del fitting[key]
         missing, unused = model.load_state_dict(fitting, strict=False)
@@ -93,35 +98,57 @@ def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool
                 f"It has activations that the model lacks: {abridge(dropped)}. "
                 "Set the act_cfg that it was trained with."
             )
+        if trained and (waiting := _waiting_layers(model)):
+            raise InputError(
+                f"It was trained with other activations at {abridge(waiting)}. Use the config it "
+                "was trained with, or fine-tune it first: train with --cfg-options load_from=PATH."
+            )
         if trained and missing:
             raise InputError(
                 f"It has no weights for {abridge(missing)}. "
                 "Give the checkpoint of a whole model trained with this config."
             )
-    _log_unloaded(source, missing, _site_prefixes(backbone, "backbone."))
+    _log_unloaded(source, missing, _site_prefixes(model))
 
 
-def _check(backbone: Any, selected: Weights, whole_file: Weights, *, trained: bool) -> None:
-    check_backbone_weights(
-        backbone,
-        backbone.rename_weights(selected),
-        trained=trained,
-        unrecorded_is_stock=not is_format_1(whole_file),
-    )
-
-
-def _require_stock(backbone: Weights) -> None:
-    refuse_unconverted(backbone)
-    if RECORD_KEY in backbone:
+def refuse_foreign_layers(model: nn.Module, weights: Weights) -> None:
+    """Raise if the weights record one of our layers where the model has none."""
+    ours = {
+        name
+        for name, module in model.named_modules(remove_duplicate=False)
+        if isinstance(module, Activation) or hasattr(module, "activation_sites")
+    }
+    if foreign := [name or "the backbone" for name in recorded_owners(weights) if name not in ours]:
         raise InputError(
-            "Its backbone has other activations than this config's stock one. "
-            "Give the scheme that it was trained with as --activation."
+            f"It has activations that the model lacks, in {abridge(foreign)}. Give the scheme "
+            "that it was trained with as --activation, with --neck-and-head if it had that, "
+            "or set the act_cfg that it had."
         )
 
 
-def _site_prefixes(backbone: Any, prefix: str) -> tuple[str, ...]:
-    sites = backbone.activation_sites() if hasattr(backbone, "activation_sites") else []
-    return tuple(f"{prefix}{site.name}." for site in sites)
+def _checked(backbone: Any, selected: Weights, whole_file: Weights, *, trained: bool) -> Weights:
+    renamed = backbone.rename_weights(selected)
+    recorded = with_record(backbone, renamed, is_format_1=is_format_1(whole_file))
+    check_backbone_weights(backbone, recorded, trained=trained)
+    return recorded
+
+
+def has_our_layers(backbone: Any) -> bool:
+    """Such a backbone's own starting weights are not fetched when a whole model is loaded."""
+    parts = backbone.modules() if isinstance(backbone, nn.Module) else ()
+    return hasattr(backbone, "activation_sites") or any(isinstance(m, Activation) for m in parts)
+
+
+def _waiting_layers(model: nn.Module) -> list[str]:
+    return [name for name, module in model.named_modules() if getattr(module, "stand_in", None)]
+
+
+def _site_prefixes(model: nn.Module) -> tuple[str, ...]:
+    names = [name for name, module in model.named_modules() if isinstance(module, Activation)]
+    for name, module in model.named_modules():
+        sites: Any = getattr(module, "activation_sites", list)()
+        names += [f"{name}.{site.name}".lstrip(".") for site in sites]
+    return tuple(f"{name}." for name in names)
 
 
 @contextmanager

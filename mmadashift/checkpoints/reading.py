@@ -9,19 +9,10 @@ from typing import Any
 from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
+from ..activations.record import require_known_format
 from ..errors import InputError
 
 Weights = dict[str, Tensor]
-# Format 1 had no record of the activations.
-FORMAT_VERSION = 2
-
-
-def require_known_format(version: int, subject: str) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{subject} has checkpoint format {version}, and this mmadashift reads up to "
-            f"{FORMAT_VERSION}. Upgrade mmadashift."
-        )
 
 
 def require_source(source: str | None, advice: str = "") -> str:
@@ -70,6 +61,14 @@ def read_checkpoint(source: str | None, map_location: Any = "cpu") -> dict[str, 
     # Some modules choose how to read their keys by the versions recorded here.
     vars(weights)["_metadata"] = getattr(stored, "_metadata", {})
     return {**checkpoint, "state_dict": weights}
+
+
+def is_format_1(weights: Weights) -> bool:
+    """Whether a state dict, with torch's metadata, has an AdaShiftResNet from before the record."""
+    modules = getattr(weights, "_metadata", {})
+    site = "layer1.0.act3"
+    backbones = [name.removesuffix(site).rstrip(".") for name in modules if name.endswith(site)]
+    return any(modules.get(name, {}).get("version") == 1 for name in backbones)
 
 
 def without_prefix(weights: Weights, prefix: str) -> Weights:

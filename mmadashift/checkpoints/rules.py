@@ -1,15 +1,19 @@
-"""Which weights can start which backbone.
+"""Which weights can start which of our backbones.
 
-Weights score nothing under another activation until they are trained, and they recover only
-where the layer and its norm can learn.
+Under a layer that is not matched to them, weights score nothing until they are trained, and they
+recover only where the layer and its norm can learn.
 """
 
 from typing import Any, NamedTuple
 
 from torch import nn
 
+from ..activations.adashift import AdaShift
+from ..activations.record import RECORD_KEY, Record, read_record, write_record
+from ..activations.swap.curves import Curve
+from ..activations.swap.origins import is_waiting, learned, recorded_curve, require_sharpness
+from ..activations.swap.starts import unmatched_advice
 from ..errors import InputError, abridge
-from .activation_record import read_record
 from .authors import CONVERT, refuse_unconverted
 from .reading import Weights, without_prefix
 
@@ -33,48 +37,71 @@ class Site(NamedTuple):
 
 
 def check_backbone_weights(
-    backbone: Any, weights: Weights, *, trained: bool = False, unrecorded_is_stock: bool = False
-) -> None:
+    backbone: Any, weights: Weights, *, trained: bool = False
+) -> dict[Site, Curve | None]:
     """Raise unless the weights can start `backbone` or, if `trained`, be used as they are.
 
-    Weights without a record are stock ones or in format 1, and only their file can tell which.
-    Unless `unrecorded_is_stock`, a site without parameters gives them the benefit of the doubt.
+    Returns the sites where they were trained with another activation, and its curve if known.
     """
     # A user's own layer may have the authors' names.
     refuse_unconverted(weights.keys() - backbone.state_dict().keys())
     sites = backbone.activation_sites()
     _check_layers(backbone, sites, weights)
-    stock = backbone.stock_activation.__name__
-    record = read_record(weights)
-    origins = {}
-    for site in sites:
-        keys = _stored(site, weights).keys()
-        if record is not None:
-            origins[site] = record.get(site.name, stock)
-        elif keys == _FORMAT_1_KEYS:
-            origins[site] = _FORMAT_1_SIGNATURE
-        elif keys or not (unrecorded_is_stock or site.activation.state_dict()):
-            origins[site] = site.signature
-        else:
-            origins[site] = stock
+    stock, record = backbone.stock_activation.__name__, read_record(weights)
+    origins = {site: _origin(site, weights, record, stock) for site in sites}
     _check_stored_activations(origins, weights)
 
-    new = [
-        site
-        for site in sites
-        if origins[site] != site.signature
-        or (site.activation.state_dict() and not _stored(site, weights))
-    ]
+    new: dict[Site, Curve | None] = {}
+    for site in sites:
+        entries = _entries(site, weights)
+        if is_waiting(entries):
+            origins[site] = stock
+        if origins[site] != site.signature or _misses_its_own(site, entries):
+            is_stock = origins[site] == stock
+            new[site] = backbone.stock_curve if is_stock else recorded_curve(origins[site], entries)
+        else:
+            require_sharpness(site.activation, entries, record, site.name)
     if not new:
-        return
-    origin = "stock" if origins[new[0]] == stock else origins[new[0]]
+        return new
+    origin = "stock" if (first := origins[next(iter(new))]) == stock else first
     if trained:
         raise InputError(
-            f"These are {origin} weights at {_describe(new)}, and score nothing there until "
-            f"trained. Use the config they were trained with (the {stock} twin, for a stock "
-            "model), or fine-tune them first: train with --cfg-options load_from=PATH."
+            f"These are {origin} weights at {_describe(list(new))}, so they are not this model's. "
+            f"Use the config they were trained with (the {stock} twin, for a stock model), or "
+            "fine-tune them first: train with --cfg-options load_from=PATH."
         )
-    _check_can_learn(new, origin, stock)
+    _check_can_learn(backbone, new, origin, stock)
+    return new
+
+
+def with_record(backbone: Any, weights: Weights, *, is_format_1: bool) -> Weights:
+    """Weights without a record are stock ones or in format 1, and only their file tells which."""
+    if RECORD_KEY in weights:
+        return weights
+    signatures = {}
+    for site in backbone.activation_sites():
+        if _stored(site, weights):
+            signatures[site.name] = _origin(site, weights, None, "")
+        elif is_format_1 and not learned(site.activation.state_dict()):
+            signatures[site.name] = site.signature
+    return {**weights, RECORD_KEY: write_record(signatures, version=1)}
+
+
+def _origin(site: Site, weights: Weights, record: Record | None, stock: str) -> str:
+    if record is not None:
+        return record.sites.get(site.name, stock)
+    keys = _stored(site, weights).keys()
+    if keys == _FORMAT_1_KEYS:
+        return _FORMAT_1_SIGNATURE
+    # Format 1 could have any of torch's layers, so such a site has the benefit of the doubt.
+    return site.signature if keys or not site.activation.state_dict() else stock
+
+
+def _misses_its_own(site: Site, entries: Weights) -> bool:
+    """Under the right signature: its parameters, or the sharpness that torch's SiLU cannot take."""
+    if isinstance(site.activation, AdaShift) or "sharpness" not in entries:
+        return bool(learned(site.activation.state_dict())) and not learned(entries)
+    return not site.activation.state_dict() and bool((entries["sharpness"] != 1).any())
 
 
 def _check_layers(backbone: Any, sites: list[Site], weights: Weights) -> None:
@@ -118,7 +145,7 @@ def _check_layers(backbone: Any, sites: list[Site], weights: Weights) -> None:
 
 def _check_stored_activations(origins: dict[Site, str], weights: Weights) -> None:
     stored = [site for site in origins if _stored(site, weights)]
-    if bare := [site for site in stored if not site.activation.state_dict()]:
+    if bare := [site for site in stored if not learned(site.activation.state_dict())]:
         origin = origins[bare[0]]
         kind = "another activation's" if origin == bare[0].signature else origin.partition("(")[0]
         raise InputError(
@@ -130,7 +157,7 @@ def _check_stored_activations(origins: dict[Site, str], weights: Weights) -> Non
     remedy = "Set model.backbone.act_cfg to the activation it was trained with."
     for site in stored:
         found = _stored(site, weights)
-        if _shapes(found) != _shapes(site.activation.state_dict()):
+        if _shapes(found) != _shapes(learned(site.activation.state_dict())):
             origin = "" if origins[site] == site.signature else f" of {origins[site]}"
             raise InputError(
                 f"The checkpoint's parameters{origin} ({abridge(list(found))}) are not those of "
@@ -143,30 +170,32 @@ def _check_stored_activations(origins: dict[Site, str], weights: Weights) -> Non
             )
 
 
-def _check_can_learn(new: list[Site], origin: str, stock: str) -> None:
-    frozen = [site for site in new if site.frozen]
-    frozen_norm = [site for site in new if site.frozen_norm and not site.frozen]
-    remedies = []
-    if frozen and origin == "stock":
-        remedies.append(
+def _check_can_learn(backbone: Any, new: dict[Site, Curve | None], origin: str, stock: str) -> None:
+    if frozen := [site for site in new if site.frozen]:
+        remedy = (
             f"keep {stock} in the frozen stages (model.backbone.stock_stages={frozen[-1].stage})"
+            if origin == "stock"
+            else "freeze no stage (model.backbone.frozen_stages=-1)"
         )
-    elif frozen:
-        remedies.append("freeze no stage (model.backbone.frozen_stages=-1)")
-    if frozen_norm:
-        remedies.append(
-            "let BatchNorm learn (model.backbone.norm_eval=False, norm_cfg.requires_grad=True)"
-        )
-    if remedies:
         raise InputError(
-            f"These are {origin} weights at {_describe(frozen + frozen_norm)}, where the stage or "
-            f"its BatchNorm is frozen, so they cannot adapt. Either {' and '.join(remedies)}, "
-            "or pass weights trained with this activation through --pretrained."
+            f"These are {origin} weights at {_describe(frozen)}, where the stage is frozen and a "
+            f"new activation could learn nothing. Either {remedy}, or pass weights trained with "
+            "this activation through --pretrained."
         )
+    matcher = backbone.matcher
+    if stuck := [s for s in new if s.frozen_norm and not matcher.can_keep(s.activation, new[s])]:
+        raise InputError(
+            f"These are {origin} weights at {_describe(stuck)}. "
+            + unmatched_advice(stuck[0].activation, matcher)
+        )
+
+
+def _entries(site: Site, weights: Weights) -> Weights:
+    return without_prefix(weights, f"{site.name}.")
 
 
 def _stored(site: Site, weights: Weights) -> Weights:
-    return without_prefix(weights, f"{site.name}.")
+    return learned(_entries(site, weights))
 
 
 def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:

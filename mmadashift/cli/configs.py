@@ -14,7 +14,7 @@ from mmengine.runner import Runner
 
 from mmadashift_startup import PREFIX
 
-from ..backbones.stock_configs import has_counterpart
+from ..backbones.stock_configs import has_our_backbone
 from ..engine.activation_choice import choose_activation
 from ..engine.comparison_lists import select_row
 from ..engine.run_config import use_our_runner
@@ -22,6 +22,7 @@ from ..engine.tasks import task_of
 from ..errors import InputError, suggest
 from ..shipped import shipped_config
 
+_ACT_CFG = "model.backbone.act_cfg"
 _OTHER_RUNNER_KEYS = ("data_root", "channels_last", "custom_imports", "tta_model", "tta_pipeline")
 
 
@@ -40,6 +41,11 @@ def add_config_arguments(
             metavar="SCHEME",
             help="put this scheme into the backbone, ours or stock; see `mmadashift list`",
         )
+    parser.add_argument(
+        "--neck-and-head",
+        action="store_true",
+        help="put the scheme into the neck and the head too",
+    )
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -79,11 +85,16 @@ def apply_options(cfg: Config, args: argparse.Namespace) -> Config:
         cfg.merge_from_dict(args.cfg_options or {})
     init_default_scope(task_of(cfg).scope)
     use_our_runner(cfg)
-    if "activation" in row and has_counterpart(cfg.model):
-        # On a stock backbone, such a row means what the option means.
-        args.activation = args.activation or row["activation"]
+    args.activation = args.activation or row.get("activation")
     if args.activation:
-        choose_activation(cfg, args.activation)
+        choose_activation(cfg, args.activation, args.neck_and_head)
+        given = [*row.get("options", {}), *(args.cfg_options or {})]
+        if has_our_backbone(cfg.model) and any(k.startswith(_ACT_CFG) for k in given):
+            raise InputError(
+                f"The activation {args.activation} would replace {_ACT_CFG}. Give one."
+            )
+    elif args.neck_and_head:
+        raise InputError("--neck-and-head needs --activation, to say what to put there.")
     return cfg
 
 

@@ -10,10 +10,11 @@ from mmengine.registry import init_default_scope
 from mmpretrain.datasets import ImageNet
 
 from .. import __version__
-from ..checkpoints.activation_record import RECORD_KEY
+from ..activations.adashift import MATCHED_KEYS
+from ..activations.record import FORMAT_VERSION, RECORD_KEY
 from ..checkpoints.authors import classifier_key, describe_backbone
 from ..checkpoints.loading import naming
-from ..checkpoints.reading import FORMAT_VERSION, Weights, read_checkpoint
+from ..checkpoints.reading import Weights, read_checkpoint
 from ..checkpoints.work_dir import replacing
 from ..engine.trained_model import build_model
 from ..errors import InputError, abridge
@@ -85,7 +86,7 @@ def _load_whole(model: Any, weights: Weights) -> None:
         if ours not in own or own[ours].squeeze().shape != weights[key].squeeze().shape
     ]:
         raise InputError(f"Its tensors {abridge(odd)} do not fit the authors' released model.")
-    optional = (RECORD_KEY, "num_batches_tracked")
+    optional = (RECORD_KEY, *MATCHED_KEYS, "num_batches_tracked")
     if missing := [key for key in own if key not in theirs and not key.endswith(optional)]:
         raise InputError(f"It has no weights for {abridge(missing)}.")
     for ours, key in theirs.items():

@@ -6,7 +6,7 @@ import textwrap
 from mmengine.fileio import load
 from prettytable import PrettyTable
 
-from ..backbones.schemes import SCHEMES
+from ..activations.schemes import SCHEMES
 from ..shipped import shipped_root
 
 

@@ -52,7 +52,7 @@ def load_run_config(args: argparse.Namespace) -> Config:
             "--launcher pytorch needs torchrun: torchrun --nproc-per-node N SCRIPT ..."
         )
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    scheme = re.sub(r"[^\w-]", "_", args.activation or "")
+    scheme = re.sub(r"[^\w-]", "_", args.activation or "") + "-neck-and-head" * args.neck_and_head
     cfg = load_data_config(args)
     cfg.launcher = args.launcher
     default_work_dir = str(Path("work_dirs", Path(cfg.filename).stem, args.row or "", scheme))

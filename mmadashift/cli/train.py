@@ -6,14 +6,22 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.registry import RUNNERS
 
+from ..activations.record import recorded_owners
 from ..backbones.stock_configs import has_our_backbone
-from ..checkpoints.loading import naming, prefix_for_stock_backbone, pretrained_step
+from ..checkpoints.loading import (
+    backbone_weights,
+    naming,
+    prefix_for_stock_backbone,
+    pretrained_step,
+    refuse_foreign_layers,
+)
 from ..checkpoints.reading import read_checkpoint, require_source
 from ..checkpoints.work_dir import latest_checkpoint, protect_earlier_run
 from ..datasets.classes import adopt_annotated_classes
 from ..datasets.locations import require_data
 from ..engine.activation_choice import adapt_to_start, adopt_checkpoint
 from ..engine.run_config import drop_amp_without_gpu, set_pretrained
+from ..engine.trained_model import build_model
 from ..errors import InputError
 from .runs import add_run_arguments, load_run_config
 
@@ -79,13 +87,18 @@ def prepare_start(cfg: Config, args: argparse.Namespace) -> None:
         adopt_checkpoint(cfg, source, follow_activation=bool(args.activation))
         return
     adopt_annotated_classes(cfg)
+    is_foreign_start = args.pretrained and not has_our_backbone(cfg.model)
+    if not (args.activation or is_foreign_start):
+        return
+    weights = read_checkpoint(source)["state_dict"] if source else {}
     if args.activation:
-        adapt_to_start(cfg, read_checkpoint(source)["state_dict"] if source else {})
-    elif args.pretrained and not has_our_backbone(cfg.model):
+        adapt_to_start(cfg, weights)
+    if is_foreign_start:
         # mmengine would only warn of keys that do not fit, and train from random weights.
         with naming(source):
-            prefix = prefix_for_stock_backbone(read_checkpoint(source)["state_dict"])
-        cfg.model.backbone.init_cfg.prefix = prefix
+            cfg.model.backbone.init_cfg.prefix = prefix_for_stock_backbone(weights)
+            if recorded_owners(selected := backbone_weights(weights)):
+                refuse_foreign_layers(build_model(cfg).backbone, selected)
 
 
 def _choose_resume(cfg: Config, resume: str | None) -> None:

@@ -14,7 +14,10 @@ _FIELDS = ("activation", "pretrained", "options", "paper")
 
 
 def select_row(cfg: Config, name: str | None) -> dict[str, Any]:
-    """Turn a comparison list into the config of one of its rows, and return that row."""
+    """Turn a comparison list into the config of one of its rows, and return that row.
+
+    The row's activation is left to the caller, which applies it as it does --activation.
+    """
     rows = cfg.pop("rows", None)
     cfg.pop("paper_setting", None)
     if rows is None:
@@ -30,8 +33,6 @@ def select_row(cfg: Config, name: str | None) -> dict[str, Any]:
     row = rows[name]
     if unknown := [field for field in row if field not in _FIELDS]:
         raise InputError(f"The row {name} has {unknown[0]!r}. A row takes {', '.join(_FIELDS)}.")
-    if "activation" in row:
-        cfg.model.backbone.act_cfg = row["activation"]
     if "pretrained" in row:
         set_pretrained(cfg, row["pretrained"])
     cfg.merge_from_dict(row.get("options", {}))

@@ -16,8 +16,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from .. import __version__
-from ..checkpoints.loading import as_whole_model, load_model
-from ..checkpoints.reading import FORMAT_VERSION, read_checkpoint
+from ..activations.record import FORMAT_VERSION
+from ..checkpoints.loading import as_whole_model, has_our_layers, load_model, pretrained_step
+from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, latest_checkpoint, protect_earlier_run, replacing
 from ..datasets.stand_ins import type_name, use_checked_types
 from ..errors import InputError
@@ -157,7 +158,7 @@ class AdaShiftRunner(Runner):
 
     def _init_model_weights(self) -> None:
         backbone: Any = getattr(self._bare_model(), "backbone", None)
-        if hasattr(backbone, "activation_sites") and self._load_from:
+        if self._load_from and has_our_layers(backbone) and pretrained_step(vars(backbone)):
             # The checkpoint replaces the starting weights, so do not fetch them.
             backbone.init_cfg = None
         super()._init_model_weights()
@@ -176,11 +177,11 @@ class AdaShiftRunner(Runner):
         """Write a whole file or none. Call it on every rank."""
         require_finite_weights(self._bare_model())
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
-        activation = str(self.cfg.get("model", {}).get("backbone", {}).get("act_cfg"))
+        model_cfg = self.cfg.get("model", {})
+        activation = str(model_cfg.get("swap_cfg") or model_cfg.get("backbone", {}).get("act_cfg"))
         meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
-        if hasattr(backbone := getattr(self._bare_model(), "backbone", None), "activation_sites"):
-            sites = backbone.activation_sites()  # type: ignore[union-attr]
-            meta["mmadashift"]["norms_learn"] = not all(site.frozen_norm for site in sites)
+        if (norms_learn := self._norms_learn()) is not None:
+            meta["mmadashift"]["norms_learn"] = norms_learn
         if save_optimizer and self._repeatability:
             meta["mmadashift"] |= self._repeatability.collect_state(self, meta)
         options = (file_client_args, save_optimizer, save_param_scheduler, meta, by_epoch)
@@ -201,6 +202,12 @@ class AdaShiftRunner(Runner):
                 f"{filename} holds no training state to resume. "
                 "Start from its weights with --cfg-options load_from=PATH."
             )
+        had = checkpoint["meta"].get("mmadashift", {}).get("norms_learn")
+        if self._resume and None not in (had, has := self._norms_learn()) and had != has:
+            raise InputError(
+                f"In the run of {filename} BatchNorm {'learns' if had else 'is frozen'}, and in "
+                "this config it does otherwise. Resume with the config in that run's folder."
+            )
         # On resume mmengine would run this text as Python.
         checkpoint["meta"].pop("config", None)
         checkpoint["state_dict"] = as_whole_model(self._bare_model(), checkpoint["state_dict"])
@@ -211,6 +218,13 @@ class AdaShiftRunner(Runner):
             self._repeatability.restore_state(self, checkpoint["meta"].get("mmadashift", {}))
         self._has_loaded = True
         return checkpoint
+
+    def _norms_learn(self) -> bool | None:
+        """None unless the backbone is ours."""
+        sites: Any = getattr(
+            getattr(self._bare_model(), "backbone", None), "activation_sites", None
+        )
+        return sites and not all(site.frozen_norm for site in sites())
 
     def _bare_model(self) -> nn.Module:
         model = self.model.module if self.distributed else self.model

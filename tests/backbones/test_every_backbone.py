@@ -8,7 +8,7 @@ from mmpretrain.models import ConvNeXt, MobileNetV2, ResNet, ResNet_CIFAR, Shuff
 from mmpretrain.models.backbones.resnet import Bottleneck
 from torch import nn
 
-from mmadashift.backbones.schemes import SCHEMES
+from mmadashift.activations.schemes import SCHEMES
 from mmadashift.checkpoints.loading import load_model
 from mmadashift.errors import InputError
 
@@ -87,11 +87,11 @@ def test_every_scheme_starts_from_stock_weights_by_the_one_rule(family, scheme):
             family.build(scheme)
         return
     weights = whole(family.stock()).state_dict()
-    if scheme != family.stock_scheme:
+    if scheme not in ("stock", family.stock_scheme):
         frozen = whole(family.build(scheme, frozen_stages=1))
         with pytest.raises(InputError, match=r"stock weights.*stock_stages=1"):
             load_model(frozen, weights, "stock.pth", trained=False)
-        with pytest.raises(InputError, match="score nothing there"):
+        with pytest.raises(InputError, match="not this model's"):
             load_model(frozen, weights, "stock.pth", trained=True)
 
     model = family.build(scheme, frozen_stages=1, stock_stages=1).train()

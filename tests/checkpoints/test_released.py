@@ -86,7 +86,7 @@ def test_a_format_2_training_run_resumes(projects):
 
 def test_a_later_format_asks_for_an_upgrade():
     torch.save(
-        dict(state_dict=dict(x=torch.ones(1)), meta=dict(mmadashift=dict(format=3))), "new.pth"
+        dict(state_dict=dict(x=torch.ones(1)), meta=dict(mmadashift=dict(format=4))), "new.pth"
     )
-    with pytest.raises(InputError, match=r"new\.pth has checkpoint format 3.*Upgrade"):
+    with pytest.raises(InputError, match=r"new\.pth has checkpoint format 4.*Upgrade"):
         read_checkpoint("new.pth")

@@ -41,12 +41,18 @@ def load(request):
 
 
 RELU = dict(act_cfg="relu")
+FROZEN_AFFINE = dict(norm_cfg=dict(type="BN", requires_grad=False))
 
 
 @pytest.mark.parametrize(
     ("saved", "built"),
     [
         (RELU, {}),
+        (RELU, dict(match=False)),
+        (RELU, dict(norm_eval=True)),
+        (RELU, dict(FROZEN_AFFINE, act_cfg="silu")),
+        (RELU, dict(norm_eval=True, act_cfg="fractional-relu")),
+        (RELU, dict(norm_eval=True, act_cfg="pwlu")),
         (RELU, dict(frozen_stages=1, stock_stages=1)),
         (RELU, dict(frozen_stages=2, norm_eval=True, **RELU)),
         (RELU, dict(zero_init_residual=True)),
@@ -64,7 +70,11 @@ def test_starts_that_work(load, saved, built):
     expected = {key: value.clone() for key, value in model.state_dict().items()}
     load(model, source)
     loaded = {k: v for k, v in source.state_dict().items() if k != "activation_record"}
-    assert_same_weights(model.state_dict(), expected | loaded)
+    found, expected = (
+        {key: value for key, value in weights.items() if not key.endswith("sharpness")}
+        for weights in (model.state_dict(), expected | loaded)
+    )
+    assert_same_weights(found, expected)
 
 
 @pytest.mark.parametrize(
@@ -72,8 +82,10 @@ def test_starts_that_work(load, saved, built):
     [
         (RELU, dict(frozen_stages=0), "stock weights.* act1,.*stock_stages=0"),
         (RELU, dict(frozen_stages=2, stock_stages=1), "layer2.0.act1.*stock_stages=2"),
-        (RELU, dict(norm_eval=True), "norm_eval=False"),
-        (RELU, dict(norm_cfg=dict(type="BN", requires_grad=False)), "requires_grad=True"),
+        (RELU, dict(norm_eval=True, match=False), "Drop model.backbone.match=False"),
+        (RELU, dict(norm_eval=True, act_cfg="erfact"), "cannot be matched.*norm_eval=False"),
+        (RELU, dict(FROZEN_AFFINE, act_cfg="swish"), "cannot be matched.*requires_grad=True"),
+        (dict(act_cfg="tanh"), dict(norm_eval=True), "Tanh weights.*cannot be matched"),
         (dict(stock_stages=1), dict(frozen_stages=1), "stock_stages=1"),
         ({}, RELU, "AdaShift weights at the ReLU sites"),
         ({}, dict(stock_stages=1), "stock_stages=-1"),
@@ -134,7 +146,7 @@ def test_the_record_survives_safetensors_and_half_precision():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [(b'{"format": 3, "sites": {}}', "Upgrade mmadashift"), (b"{", "damaged")]
+    ("text", "message"), [(b'{"format": 4, "sites": {}}', "Upgrade mmadashift"), (b"{", "damaged")]
 )
 def test_a_record_that_cannot_be_read(text, message):
     weights = backbone().state_dict() | dict(activation_record=torch.tensor(list(text)))

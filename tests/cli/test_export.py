@@ -6,7 +6,7 @@ import torch
 from mmengine.registry import init_default_scope
 
 from mmadashift import Activation
-from mmadashift.backbones.schemes import SCHEMES
+from mmadashift.activations.schemes import SCHEMES
 from mmadashift.engine import onnx_export
 from mmadashift.engine.trained_model import build_model
 

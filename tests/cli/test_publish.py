@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mmadashift.checkpoints.activation_record import is_format_1
+from mmadashift.checkpoints.reading import is_format_1
 
 from ..tiny import ROOT, assert_same_weights, run, run_python, weights_of
 

@@ -24,7 +24,8 @@ def distinct_models():
     for name in shipped_configs():
         for row in read_shipped(name).get("rows", [None]):
             cfg = copy.deepcopy(read_shipped(name))
-            select_row(cfg, row)
+            activation = select_row(cfg, row).get("activation", cfg.model.backbone.act_cfg)
+            cfg.model.backbone.act_cfg = activation
             seen.setdefault(str(cfg.model), (name, row))
     return list(seen.values())
 

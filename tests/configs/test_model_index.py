@@ -2,8 +2,8 @@ import modelindex
 import pytest
 from mmengine.fileio import load
 
+from mmadashift.activations.schemes import SCHEMES
 from mmadashift.analysis.model_index import describe_config
-from mmadashift.backbones.schemes import SCHEMES
 from mmadashift.shipped import shipped_configs, shipped_root
 
 from ..tiny import run

@@ -40,15 +40,15 @@ def test_twins_differ_in_the_activation_alone(task):
 
 
 @pytest.mark.parametrize(
-    ("name", "sites", "norms_learn"),
-    [("retinanet_adashift_b", 39, True), ("retinanet_adashift_b_paper", 49, False)],
+    ("name", "sites"), [("retinanet_adashift_b", 39), ("retinanet_adashift_b_paper", 49)]
 )
-def test_the_two_retinanet_settings(name, sites, norms_learn):
+def test_the_two_retinanet_settings(name, sites):
     backbone = MODELS.build(experiment(name).model.backbone)
     backbone.train()
     assert sum(isinstance(module, AdaShiftB) for module in backbone.modules()) == sites
     assert not backbone.layer1[0].bn1.training
-    assert backbone.layer2[0].bn1.training == norms_learn
+    assert not backbone.layer2[0].bn1.training
+    assert backbone.layer2[0].bn1.weight.requires_grad
 
 
 def learning_rates(project, epochs, batch_size, recipe=None):

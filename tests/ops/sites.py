@@ -7,6 +7,8 @@ from mmcv.cnn.bricks import DropPath
 from mmengine.registry import MODELS
 from torch import nn
 
+from mmadashift import AdaShift
+from mmadashift.activations.swap.curves import curve_of
 from mmadashift.ops.branches import Branch
 from mmadashift.ops.fused import dispatch
 
@@ -20,9 +22,17 @@ LAYERS = dict(
     x=dict(type="AdaShiftX", initial_gain=0.7),
     n1=dict(type="AdaShiftN1", initial_gain=0.7),
     hyb=dict(type="AdaShiftHybMerge", initial_gain=0.7),
+    unshifted=dict(type="AdaShift", prototype="CG1"),
     relu=dict(type="FractionalReLU"),
     swish=dict(type="FractionalSwish", initial_order=0.8),
     softplus=dict(type="FractionalSoftplus", initial_order=0.3),
+)
+# A stock activation, and a matched layer's constants in its place.
+CURVES = dict(
+    sharp=(nn.ReLU(), dict(sharpness=3.5)),
+    bounded=(nn.ReLU6(), dict(sharpness=2, leak=0.1, ceiling=1.2)),
+    ramp=(nn.Hardswish(), dict(sharpness=1.7, ramp=True)),
+    no_ramp=(nn.Hardswish(), dict(sharpness=0.6)),
 )
 NORMS = dict(
     training=nn.BatchNorm2d,
@@ -34,9 +44,15 @@ NORMS = dict(
 
 
 class Site(nn.Module):
-    def __init__(self, layer, channels, norm="training", shortcut=None, drop_path=False):
+    def __init__(
+        self, layer, channels, norm="training", shortcut=None, drop_path=False, curve=None
+    ):
         super().__init__()
         self.layer = MODELS.build(dict(LAYERS[layer], channels=channels))
+        if isinstance(self.layer, AdaShift) and curve:
+            stock, values = CURVES[curve]
+            self.layer.make_room_for(curve_of(stock))
+            self.layer.set_curve(**values)
         kinds = [norm, shortcut or "none"] if shortcut or self.layer.needs_shortcut else [norm]
         self.norms = nn.ModuleList(NORMS[kind](channels) for kind in kinds)
         self.conv = nn.Conv2d(channels, channels, 1, bias=False) if self.layer.needs_conv else None

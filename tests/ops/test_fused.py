@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from .conftest import IS_INTERPRETED
-from .sites import LAYERS, NORMS, Site, assert_fused_equals_plain, plain, results
+from .sites import CURVES, LAYERS, NORMS, Site, assert_fused_equals_plain, plain, results
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=["nchw", "nhwc"])
@@ -55,6 +55,16 @@ def test_chosen_sites_closely(device, layout, layer, shape, norm, shortcut):
     actual = assert_fused_equals_plain(site, maps(site, shape, layout), device, tolerance=3e-5)
     for name in ("y", "inferred", "input 0"):
         assert actual[name].is_contiguous(memory_format=layout)
+
+
+@each_layout
+@pytest.mark.parametrize("curve", CURVES)
+@pytest.mark.parametrize(
+    ("layer", "norm"), [("b", "frozen"), ("ma", "training"), ("unshifted", "training")]
+)
+def test_matched_sites(device, layout, curve, layer, norm):
+    site = Site(layer, 19, norm, "none", curve=curve)
+    assert_fused_equals_plain(site, maps(site, (2, 19, 5, 9), layout), device, tolerance=3e-5)
 
 
 @pytest.mark.parametrize("layer", ["relu", "swish", "softplus", "b"])

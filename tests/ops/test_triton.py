@@ -55,6 +55,8 @@ def compile_site(monkeypatch):
     [
         (("b", "training", "none"), torch.contiguous_format, torch.float32),
         (("b", "frozen", "training", True), torch.channels_last, torch.float16),
+        (("b", "training", None, False, "bounded"), torch.channels_last, torch.bfloat16),
+        (("unshifted", "frozen", None, False, "ramp"), torch.contiguous_format, torch.float32),
         (("ma", "training"), torch.contiguous_format, torch.bfloat16),
         (("x", "none"), torch.channels_last, torch.float32),
         (("relu", "none"), torch.channels_last, torch.float32),

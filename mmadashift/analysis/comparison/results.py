@@ -30,6 +30,7 @@ def describe_row(cfg: Config) -> dict[str, Any]:
         frozen_stages=backbone.get("frozen_stages", -1),
         stock_stages=backbone.get("stock_stages", -1),
         norm="frozen" if backbone.get("norm_eval") else "learns",
+        matching=_matching(backbone),
         input=shape,
         **count_cost(cfg, shape)._asdict(),
     )
@@ -63,6 +64,12 @@ def read_results(path: Path) -> Results:
     if not isinstance(results, dict) or results.get("format") != _FORMAT or "rows" not in results:
         raise InputError(f"{path} is not a results.json that this `mmadashift compare` writes.")
     return results
+
+
+def _matching(backbone: dict[str, Any]) -> str:
+    if not backbone.get("match", True):
+        return "off"
+    return f"strength {backbone['strength']:g}" if backbone.get("strength") else "default"
 
 
 def _first_validation_shape(cfg: Config) -> tuple[int, ...]:

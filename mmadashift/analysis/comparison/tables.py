@@ -39,6 +39,8 @@ def setting_cells(summaries: Sequence[Summary]) -> list[Cells]:
             "Frozen": _stages(each.row["frozen_stages"]),
             "Left stock": _stages(each.row["stock_stages"]),
             "Norms": each.row["norm"],
+            # Results of 0.3.0 have no such entry, and no matching.
+            "Matching": each.row.get("matching", "off"),
         }
         for each in summaries
     ]
@@ -91,6 +93,7 @@ def as_csv(summaries: Sequence[Summary], metric: str) -> str:
             verdict=each.verdict,
             images_per_second=each.images_per_second,
             **{name: each.row[name] for name in settings},
+            matching=each.row.get("matching", "off"),
             **{f"seed_{run['seed']}": each.scores.get(run["seed"]) for run in each.row["runs"]},
         )
         for each in summaries

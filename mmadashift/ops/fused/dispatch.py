@@ -21,7 +21,7 @@ from .site import Pointwise, memory_format_of, run_fused
 SWITCH = "MMADASHIFT_FUSED"
 BACKENDS = dict(cpu="mmadashift.ops.fused.cpu.backend", cuda="mmadashift.ops.fused.cuda.backend")
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)
+is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)
 
 _failed_devices: set[str] = set()
 
@@ -30,7 +30,7 @@ logger = logging.getLogger("mmadashift")
 
 def is_recording() -> bool:
     """Whether torch is compiling, exporting or tracing the code that asks."""
-    return _is_compiling() or torch.jit.is_tracing()
+    return is_compiling() or torch.jit.is_tracing()
 
 
 def may_fuse(*tensors: Tensor) -> bool:

@@ -21,7 +21,7 @@ MOMENTS = 0
 # Writes the branch's gradient.
 INPUT_GRADIENT = 1
 # These write y = f(u, p), with u the sum of the normalised branches `first` and `second`.
-GATE = 2  # u sigmoid(u + p)
+GATE = 2  # u sigmoid(sharpness u + p), within `bounds`.
 POWER = 4  # Fractional ReLU of order p. `table` is 1/Γ(2-p) and `table_slope` is ψ(2-p).
 CURVE = 6  # A curve of degree 1 and order p, from `curve_tables.tabulate`.
 # Added to one of those three: writes e = upstream ∂f/∂u, sums upstream ∂f/∂p over each patch, and
@@ -75,6 +75,12 @@ class Sweep(NamedTuple):
     patch_values: Tensor | None = None
     table: Tensor | None = None
     table_slope: Tensor | None = None
+    # One value; absent is 1.
+    sharpness: Tensor | None = None
+    # The slope of a closed gate, and y's ceiling.
+    bounds: Tensor | None = None
+    # One value. Above a half, the sigmoid gives way to Hardswish's straight ramp.
+    ramp: Tensor | None = None
     # The backend makes these two: (N, M, C), and (2 per branch, any number of parts, C).
     patch_sums: Tensor | None = None
     row_sums: Tensor | None = None

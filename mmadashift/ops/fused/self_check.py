@@ -82,11 +82,14 @@ def _activate(
 ) -> Tensor:
     op, grid = variant.op, variant.grid
     if op == jobs.GATE:
+        sharpness = parameter.new_full((), 1.5)
         if backend:
-            gate = Pointwise(op, lambda tokens: parameter * tokens[0], grid)
+            constants = dict(sharpness=sharpness)
+            gate = Pointwise(op, lambda tokens: parameter * tokens[0], grid, constants=constants)
             return run_fused(backend, branches, gate)
         u = add_branches(*branches)
-        return u * torch.sigmoid(u + spread_patches(parameter * pool_patches(u, grid), u, grid))
+        shift = spread_patches(parameter * pool_patches(u, grid), u, grid)
+        return u * torch.sigmoid(sharpness * u + shift)
     if op == jobs.POWER:
         if backend:
             return run_fused(backend, branches, fractional.power(parameter))

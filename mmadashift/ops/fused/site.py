@@ -6,8 +6,9 @@ every sum that BatchNorm and the shift need; one more per branch writes that bra
 Neither u nor the gate is ever stored.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +36,8 @@ class Pointwise(NamedTuple):
     simple_shift: SimpleShift | None = None
     table: Callable[[Tensor], Tensor] | None = None
     table_slope: Callable[[Tensor], Tensor] | None = None
+    # GATE's `sharpness`, `bounds` and `ramp`, those that it has.
+    constants: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass
@@ -67,6 +70,7 @@ class _Site:
             sample_scale=self.sample_scales[0],
             patch_values=values,
             table=table and table(values[0, 0]),
+            **self.pointwise.constants,
         )
 
 
@@ -87,6 +91,8 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
     for norm in filter(None, norms):
         if norm.num_features != first.shape[1] or norm.running_mean.device != first.device:
             raise InputError(f"{norm} does not fit {first.shape[1]} channels on {first.device}.")
+    for constant in pointwise.constants.values():
+        _require_device(constant, first)
     # In NCHW the vectors of short rows overlap, and each would wait for the last one's store.
     has_short_rows = (pointwise.grid or 1) > 1 and layout == torch.contiguous_format
     may_overwrite = branches[0].is_disposable and not has_short_rows
@@ -95,6 +101,7 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
     if is_inference and pointwise.simple_shift and not branches[0].drop_path:
         output = features[0] if may_overwrite else torch.empty_like(features[0])
         job = Sweep(jobs.GATE, pointwise.grid or 1, features[0], _second(features), output=output)
+        job = job._replace(**pointwise.constants)
         if backend.infer(job, norms, pointwise.simple_shift):
             return output
 
@@ -105,8 +112,7 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
     link, *tokens = _Normalise.apply(site, *inputs)
     with without_autocast(first):
         values = pointwise.values(tokens)
-    if values.device != first.device:
-        raise InputError(f"The activation is on {values.device}, and its input on {first.device}.")
+    _require_device(values, first)
     shape = tokens[0].shape if tokens else (first.shape[0], 1, first.shape[1])
     values = _dense(values if values.shape == shape else values.expand(shape), torch.float32)
     if link.requires_grad or values.requires_grad:
@@ -114,6 +120,11 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
     output = features[0] if may_overwrite else torch.empty_like(features[0])
     backend.sweep(site.activation_sweep(values, features, output))
     return output
+
+
+def _require_device(own: Tensor, x: Tensor) -> None:
+    if own.device != x.device:
+        raise InputError(f"The activation is on {own.device}, and its input on {x.device}.")
 
 
 def _dense(

@@ -66,13 +66,32 @@ def log(x: Vector) -> Vector:
 
 
 @inlined
-def gate(u: Vector, shift: Vector) -> tuple[Vector, Vector, Vector]:
-    exponent = u * (-1 / _LN2) + shift * (-1 / _LN2)
+def gate(u: Vector, shift: Vector, sharpness: Vector) -> tuple[Vector, Vector, Vector]:
+    exponent = u * (sharpness * (-1 / _LN2)) + shift * (-1 / _LN2)
     opening = 1 / (1 + exp2(where_less(exponent, -_SATURATED, -_SATURATED, exponent)))
     opening = where_less(_SATURATED, exponent, 0, opening)
     y = u * opening
     by_shift = y - y * opening
-    return y, opening + by_shift, by_shift
+    return y, opening + sharpness * by_shift, by_shift
+
+
+@inlined
+def ramp(u: Vector, shift: Vector, sharpness: Vector) -> tuple[Vector, Vector, Vector]:
+    height = (u * sharpness + shift) * (1 / 6) + 0.5
+    opening = _clamp(height, 0, 1)
+    by_shift = u * where_less(0, height, where_less(height, 1, 1 / 6, 0), 0)
+    return u * opening, opening + sharpness * by_shift, by_shift
+
+
+@inlined
+def bound(
+    u: Vector, y: Vector, by_u: Vector, by_shift: Vector, leak: Vector, ceiling: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Gives the results of `gate` a leak and a ceiling."""
+    y = leak * u + (1 - leak) * y
+    share = where_less(ceiling, y, 0, 1)
+    by_u, by_shift = leak + (1 - leak) * by_u, (1 - leak) * by_shift
+    return where_less(ceiling, y, ceiling, y), share * by_u, share * by_shift
 
 
 @inlined

@@ -55,9 +55,12 @@ class _Constants(NamedTuple):
     offset: Vector
     second_centre: Vector
     second_scale: Vector
-    # By op: the back coefficients; the gain and digamma; or the first row in the table.
+    # By op: the back coefficients; the leak and ceiling; the gain and digamma; or the first row
+    # in the table.
     extra: Vector
     second_extra: Vector
+    sharpness: Vector
+    is_ramp: bool
     table: int
     table_slope: int
 
@@ -94,6 +97,8 @@ def _constants(op: int, job: Any, sample: int, channel: int, lanes: int) -> _Con
     elif op >= POWER:
         extra = _by_channel(job.table, channel, lanes, 0.0)
         second_extra = _by_channel(job.table_slope, channel, lanes, 0.0)
+    elif op >= GATE:
+        extra, second_extra = _by_channel(job.bounds, 0, 0, 0.0), _by_channel(job.bounds, 1, 0, 0.0)
     return _Constants(
         factor,
         centre,
@@ -103,6 +108,8 @@ def _constants(op: int, job: Any, sample: int, channel: int, lanes: int) -> _Con
         second_scale,
         extra,
         second_extra,
+        _by_channel(job.sharpness, 0, 0, 1.0),
+        op >= GATE and job.ramp != 0 and floats(job.ramp)[0] > 0.5,
         table,
         table_slope,
     )
@@ -156,8 +163,12 @@ def _run(
                 y, by_u, by_p = pointwise.curve(u, p, k.extra, k.table, k.table_slope)
             elif op >= POWER:
                 y, by_u, by_p = pointwise.power(u, p, k.extra, k.second_extra)
+            elif k.is_ramp:
+                y, by_u, by_p = pointwise.ramp(u, p, k.sharpness)
             else:
-                y, by_u, by_p = pointwise.gate(u, p)
+                y, by_u, by_p = pointwise.gate(u, p, k.sharpness)
+                if job.bounds:
+                    y, by_u, by_p = pointwise.bound(u, y, by_u, by_p, k.extra, k.second_extra)
             if op & BACKWARD:
                 dy = load(upstream, at, lanes, kind)
                 y = dy * by_u

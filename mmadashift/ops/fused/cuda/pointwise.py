@@ -13,11 +13,35 @@ _SLOPE_FLOOR = tl.constexpr(fractional.SLOPE_FLOOR)
 
 
 @triton.jit
-def gate(u: tl.tensor, shift: tl.tensor) -> tuple:
-    opening = tl.sigmoid(u + shift)
+def gate(u: tl.tensor, shift: tl.tensor, sharpness: tl.tensor) -> tuple:
+    opening = tl.sigmoid(sharpness * u + shift)
     y = u * opening
     by_shift = y - y * opening
-    return y, opening + by_shift, by_shift
+    return y, opening + sharpness * by_shift, by_shift
+
+
+@triton.jit
+def ramp(u: tl.tensor, shift: tl.tensor, sharpness: tl.tensor) -> tuple:
+    height = (sharpness * u + shift) / 6 + 0.5
+    opening = tl.where(height < 0, 0.0, tl.where(height > 1, 1.0, height))
+    by_shift = u * tl.where((height > 0) & (height < 1), 1 / 6, 0.0)
+    return u * opening, opening + sharpness * by_shift, by_shift
+
+
+@triton.jit
+def bound(
+    u: tl.tensor,
+    y: tl.tensor,
+    by_u: tl.tensor,
+    by_shift: tl.tensor,
+    leak: tl.tensor,
+    ceiling: tl.tensor,
+) -> tuple:
+    """Gives the results of `gate` a leak and a ceiling."""
+    y = leak * u + (1 - leak) * y
+    is_cut = y > ceiling
+    by_u = tl.where(is_cut, 0.0, leak + (1 - leak) * by_u)
+    return tl.where(is_cut, ceiling, y), by_u, tl.where(is_cut, 0.0, (1 - leak) * by_shift)
 
 
 @triton.jit

@@ -46,6 +46,9 @@ def sweep_kernel(
     patch_values: tl.tensor,
     table: tl.tensor,
     table_slope: tl.tensor,
+    sharpness: tl.tensor,
+    bounds: tl.tensor,
+    ramp: tl.tensor,
     patch_sums: tl.tensor,
     row_sums: tl.tensor,
     samples: tl.tensor,
@@ -90,6 +93,13 @@ def sweep_kernel(
         if op >= _POWER and op < _CURVE:
             gain = _coefficient(table, 0, channel, channels, 0)
             digamma = _coefficient(table_slope, 0, channel, channels, 0)
+    steepness = 1.0
+    if sharpness is not None:
+        steepness = tl.load(sharpness)
+    if bounds is not None:
+        leak, ceiling = tl.load(bounds), tl.load(bounds + 1)
+    if ramp is not None:
+        is_ramp = tl.load(ramp) > 0.5
 
     start = band * band_size
     length = tl.minimum(pixels - start, band_size).to(tl.int32)
@@ -148,7 +158,14 @@ def sweep_kernel(
             elif op >= _POWER:
                 y, by_u, by_p = pointwise.power(u, p, gain, digamma)
             else:
-                y, by_u, by_p = pointwise.gate(u, p)
+                y, by_u, by_p = pointwise.gate(u, p, steepness)
+                if ramp is not None:
+                    straight, straight_by_u, straight_by_p = pointwise.ramp(u, p, steepness)
+                    y = tl.where(is_ramp, straight, y)
+                    by_u = tl.where(is_ramp, straight_by_u, by_u)
+                    by_p = tl.where(is_ramp, straight_by_p, by_p)
+                if bounds is not None:
+                    y, by_u, by_p = pointwise.bound(u, y, by_u, by_p, leak, ceiling)
             if upstream is not None:
                 dy = tl.load(upstream + at, is_live, 0.0).to(tl.float32)
                 y, term = tl.where(is_live, dy * by_u, 0.0), tl.where(is_live, dy * by_p, 0.0)

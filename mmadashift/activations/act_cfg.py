@@ -1,14 +1,13 @@
-"""Reads a backbone's `act_cfg`, and builds its layers."""
+"""Reads an `act_cfg`, and builds its layers. Only a type given as text needs mmengine."""
 
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmengine.registry import MODELS
 from torch import nn
 
-from ..activations.adashift import AdaShift
 from ..errors import InputError, refuse_unknown, suggest
+from .adashift import AdaShift
 from .schemes import SCHEMES, LayerConfig, Scheme
 
 ActConfig = str | Mapping[str, Any]
@@ -43,8 +42,10 @@ def layers_by_site(
         return dict.fromkeys(sites, given)
     if scheme := named_scheme(act_cfg):
         name = given.pop("scheme")
+        if scheme.layer == {}:
+            return _with_options({}, given)
         if scheme.layer is None and not is_resnet:
-            raise InputError(f"The scheme {name} exists for ResNets alone. Try adashift-ma.")
+            raise InputError(f"The scheme {name} exists for our ResNets alone. Try adashift-ma.")
         filled = ["act2"] if is_bottleneck and scheme.bottleneck_act2_only else sites
         special = scheme.resnet if is_resnet else {}
         return _with_options({s: special.get(s) or scheme.layer or {} for s in filled}, given)
@@ -62,7 +63,7 @@ def build_activation(layer: LayerConfig, **offered: Any) -> nn.Module:
         raise InputError("Leave channels out of act_cfg: the backbone sets it for each site.")
     accepted = _option_names(layer)
     defaults = {name: value for name, value in offered.items() if name in accepted}
-    return MODELS.build({**defaults, **layer})
+    return _type_of(layer)(**{**defaults, **_options_of(layer)})
 
 
 def _with_options(layers: dict[str, LayerConfig], options: LayerConfig) -> dict[str, LayerConfig]:
@@ -75,18 +76,30 @@ def _with_options(layers: dict[str, LayerConfig], options: LayerConfig) -> dict[
     }
 
 
-def _option_names(layer: LayerConfig) -> list[str]:
+def _type_of(layer: LayerConfig) -> Any:
+    if not isinstance(layer["type"], str):
+        return layer["type"]
+    from mmengine.registry import MODELS
+
     with MODELS.switch_scope_and_registry(layer.get("_scope_")) as registry:
-        kind = registry.get(layer["type"]) if isinstance(layer["type"], str) else layer["type"]
+        kind = registry.get(layer["type"])
     if kind is None:
         nearest = suggest(layer["type"], MODELS.module_dict)
         raise InputError(f"No activation named {layer['type']!r} is registered.{nearest}")
+    return kind
+
+
+def _options_of(layer: LayerConfig) -> dict[str, Any]:
+    return {name: value for name, value in layer.items() if name not in ("type", "_scope_")}
+
+
+def _option_names(layer: LayerConfig) -> list[str]:
+    kind = _type_of(layer)
     parameters = inspect.signature(kind).parameters
     names = [name for name, each in parameters.items() if each.kind < each.VAR_KEYWORD]
     if isinstance(kind, type) and issubclass(kind, AdaShift):
         names += kind.option_names(layer.get("shift"))
     elif len(names) < len(parameters):
         return names
-    given = {name: None for name in layer if name not in ("type", "_scope_")}
-    refuse_unknown(given, names, kind.__name__)
+    refuse_unknown(_options_of(layer), names, kind.__name__)
     return names

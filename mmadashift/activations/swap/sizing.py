@@ -1,5 +1,6 @@
 """Gives each activation in an mmcv ConvModule the width of the map that it will see."""
 
+import inspect
 from typing import Any, NoReturn
 from weakref import WeakSet
 
@@ -7,8 +8,15 @@ from mmcv.cnn import ConvModule
 from mmengine.model import BaseModel
 from torch import nn
 
-from ..errors import InputError
-from .base import Activation
+from ...errors import InputError
+from ..act_cfg import build_activation
+from ..adashift import AdaShift
+from ..base import Activation
+from .any_model import watch_loading
+from .conv_modules import fuse_norm
+from .curves import Curve, curve_of
+from .matching import Matcher
+from .placing import Placed
 
 _placeholders: "WeakSet[Unsized]" = WeakSet()
 
@@ -37,9 +45,24 @@ class Unsized(nn.Module):
 
 def size_activations(model: nn.Module) -> nn.Module:
     """Build the layer of each ConvModule whose `act_cfg` gave no `channels`. Returns `model`."""
-    for module in list(model.modules()):
-        if isinstance(module, ConvModule) and isinstance(getattr(module, "activate", 0), Unsized):
-            module.activate = _layer_for(module)
+    sized = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, ConvModule) and isinstance(getattr(module, "activate", 0), Unsized)
+    }
+    for module in sized.values():
+        module.activate = _layer_for(module)
+        fuse_norm(module)
+    if stock := sized and _stock_curve(model):
+        placed = []
+        for name, module in sized.items():
+            layer = module.activate
+            if isinstance(layer, AdaShift):
+                layer.make_room_for(stock)
+            # Without parameters, a layer's weights of format 2 look like stock ones.
+            if list(layer.parameters()):
+                placed.append(Placed(layer, stock, f"{name}.conv.weight"))
+        watch_loading(model, placed, Matcher(model))
     return model
 
 
@@ -57,6 +80,16 @@ def size_after_build(built: Any) -> None:
                 )
 
 
+def _stock_curve(model: nn.Module) -> Curve | None:
+    """A backbone's default activation. Configs so often change a head's that it tells nothing."""
+    option = inspect.signature(type(model).__init__).parameters.get("act_cfg")
+    if ".backbones" not in type(model).__module__ or not (
+        option and isinstance(option.default, dict)
+    ):
+        return None
+    return curve_of(build_activation(option.default))
+
+
 def _layer_for(module: Any) -> Activation:
     is_after_conv = module.order.index("act") > module.order.index("conv")
     channels = module.out_channels if is_after_conv else module.in_channels
@@ -66,6 +99,7 @@ def _layer_for(module: Any) -> Activation:
             f"{type(layer).__name__} needs more than the map that a ConvModule gives it. "
             "It fits our backbones alone."
         )
+    layer.records_itself = True
     weight = module.conv.weight
     layer.to(weight.device, weight.dtype).train(module.training)
     # A stage may have been frozen while it was built.

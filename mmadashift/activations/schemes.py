@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from ..activations import fractional, variants
-from ..activations.baselines import acon, iieu, pwlu, smooth
+from . import fractional, variants
+from .baselines import acon, iieu, pwlu, smooth
 
 LayerConfig = Mapping[str, Any]
 
@@ -16,7 +16,7 @@ LayerConfig = Mapping[str, Any]
 class Scheme:
     """`layer` goes to every site, except those of a ResNet that `resnet` names."""
 
-    # None if the scheme exists for ResNets alone.
+    # None if the scheme exists for our ResNets alone, and empty if it changes nothing.
     layer: LayerConfig | None
     resnet: Mapping[str, LayerConfig] = field(default_factory=dict)
     # In a ResNet of bottleneck blocks, keep ReLU but for the site after the 3×3 convolution.
@@ -75,8 +75,10 @@ SCHEMES = {
     "pwlu": _everywhere(pwlu.PWLU),
     "iieu-b": _everywhere(iieu.IIEUB, resnet_conv_init=_TORCH_DEFAULT_INIT),
     "relu6": _everywhere(nn.ReLU6),
-    "silu": _everywhere(nn.SiLU),
+    "silu": _everywhere(variants.UnshiftedSiLU),
     "gelu": _everywhere(nn.GELU),
     "mish": _everywhere(nn.Mish),
     "tanh": _everywhere(nn.Tanh),
+    # Whatever the model has by itself.
+    "stock": Scheme({}),
 }
