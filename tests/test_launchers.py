@@ -109,6 +109,18 @@ def test_the_stock_scripts_run_a_config_with_only_custom_imports(name, projects,
     assert list(Path("test").glob("*/*.json"))
 
 
+def test_a_stock_script_and_runner_match_the_start(projects, script):
+    project = projects["imagenet"]
+    cfg = project.whole_config(load_from=str(project.relu_checkpoint))
+    del cfg.runner_type
+    for split in ("train", "val", "test"):
+        cfg[f"{split}_dataloader"].persistent_workers = False
+    cfg.dump("mine.py")
+    script("mmpretrain", "train", "mine.py", "--work-dir", "work")
+    assert next(Path("work").glob("*/*.log")).read_text().count("Matched 13 activations") == 1
+    assert weights_of("work/epoch_2.pth")["backbone.layer3.0.act2.sharpness"] > 1
+
+
 def test_the_three_inferencers_share_a_process_and_agree_with_predict(projects):
     from mmdet.apis import DetInferencer
     from mmpretrain import ImageClassificationInferencer

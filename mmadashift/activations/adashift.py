@@ -113,13 +113,15 @@ class AdaShift(Activation):
         if stock.has_ramp and type(self.gate) is SigmoidGate:
             self.ramp = self.sharpness.new_zeros(())
 
-    def set_curve(
-        self, sharpness: float = 1, leak: float = 0, ceiling: float = NO_CEILING, ramp: bool = False
-    ) -> None:
+    def set_curve(self, sharpness: float = 1, **others: Any) -> None:
         """As far as the layer has room. The defaults are the paper's layer."""
-        values = dict(sharpness=sharpness, bounds=[leak, ceiling], ramp=ramp)
-        for name, held in self._matched().items():
-            held.copy_(torch.tensor(values[name]))
+        for name, values in self._curve(sharpness, **others).items():
+            getattr(self, name).copy_(values)
+
+    def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
+        """Formats 1 and 2 have the paper's layer, and no keys to say so. Add those."""
+        for name, values in self._curve().items():
+            weights.setdefault(prefix + name, values)
 
     @torch.no_grad()
     def calm_shifts(self) -> None:
@@ -185,6 +187,12 @@ class AdaShift(Activation):
     def _matched(self) -> dict[str, Tensor]:
         return {name: held for name in MATCHED_KEYS if (held := self._buffers[name]) is not None}
 
+    def _curve(
+        self, sharpness: float = 1, leak: float = 0, ceiling: float = NO_CEILING, ramp: bool = False
+    ) -> dict[str, Tensor]:
+        values = dict(sharpness=sharpness, bounds=[leak, ceiling], ramp=ramp)
+        return {name: held.new_tensor(values[name]) for name, held in self._matched().items()}
+
     def _bounded(self, carrier: Tensor, opening: Tensor) -> Tensor:
         if self.bounds is None:
             return carrier * opening
@@ -192,9 +200,9 @@ class AdaShift(Activation):
         return (carrier * (leak + (1 - leak) * opening)).clamp(max=ceiling)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        # Formats 1 and 2 have the paper's layer, and no keys to say so.
         if any(prefix + name in state_dict for name, _ in self.named_parameters()):
-            self.set_curve()
+            self.complete(state_dict, prefix)
+        # Weights without this layer leave it as it is.
         for name, held in self._matched().items():
             state_dict.setdefault(prefix + name, held.clone())
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,7 +1,7 @@
 """Watches what chosen activations do to one image."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -23,6 +23,20 @@ class Observation:
     y: Tensor | None = None
     shift: Tensor | None = None
     gate: Tensor | None = None
+
+    def on_grid_of(self, height: int, width: int) -> "Observation":
+        """Lay a column of tokens out over an image of this size, where they fit a grid on it."""
+        _, count, columns = self.x.shape
+        grids = ((-(-height // step), -(-width // step)) for step in range(1, min(height, width)))
+        # A class token and a distillation token come first.
+        grid = next((each for each in grids if 0 <= count - each[0] * each[1] <= 2), None)
+        if columns > 1 or grid is None:
+            return self
+        maps = {name: m for name, m in vars(self).items() if isinstance(m, Tensor)}
+        laid: dict[str, Any] = {
+            name: m[:, -grid[0] * grid[1] :, 0].unflatten(1, grid) for name, m in maps.items()
+        }
+        return replace(self, **laid)
 
 
 def activation_layers(model: Any) -> dict[str, nn.Module]:

@@ -52,7 +52,10 @@ def run(args: argparse.Namespace) -> None:
             print(f"{name} does not run in a prediction.")
             continue
         title = f"{name}: {getattr(layer, 'signature', type(layer).__name__)}"
-        _save(draw_layer(title, seen[name], image), Path(f"{stem}_{name}.png"))
+        _save(
+            draw_layer(title, seen[name].on_grid_of(*image.shape[:2]), image),
+            Path(f"{stem}_{name}.png"),
+        )
     every = activation_layers(model).items()
     if fractional := {n: layer for n, layer in every if isinstance(layer, FractionalActivation)}:
         _save(draw_orders(fractional), Path(f"{stem}_orders.png"))

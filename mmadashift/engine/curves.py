@@ -13,6 +13,8 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from ..activations.swap.matching import start_of
+
 _FILE = "curves.jsonl"
 _LOSS_POINTS = 100
 
@@ -22,6 +24,8 @@ class Curves:
     """Each curve goes by the number of steps taken."""
 
     total_steps: int = 0
+    # How the activations were matched to the starting weights.
+    matching: str = ""
     losses: dict[int, float] = field(default_factory=dict)
     images_per_second: dict[int, float] = field(default_factory=dict)
     metrics: dict[int, dict[str, float]] = field(default_factory=dict)
@@ -43,7 +47,9 @@ def read_curves(work_dir: Path) -> Curves:
         with suppress(json.JSONDecodeError):
             entry = json.loads(line)
             step, curves.total_steps = entry["step"], entry["of"]
-            if "metrics" in entry:
+            if "matching" in entry:
+                curves.matching = entry["matching"]
+            elif "metrics" in entry:
                 curves.metrics[step] = entry["metrics"]
             else:
                 curves.losses[step] = entry["loss"]
@@ -73,6 +79,8 @@ class CurveHook(Hook):
         images = len(data_batch["data_samples"]) * runner.world_size
         self._speeds.append(images / (time.perf_counter() - self._started))
         step = runner.iter + 1
+        if step == 1:
+            _append(runner, step=step, matching=start_of(runner.model))
         if step % max(1, runner.max_iters // _LOSS_POINTS) == 0 or step == runner.max_iters:
             loss, speed = statistics.fmean(self._losses), statistics.median(self._speeds)
             _append(runner, step=step, loss=loss, images_per_second=speed)

@@ -91,6 +91,21 @@ def test_a_neck_and_a_head_train_save_and_load(projects, capsys):
     assert weights["neck.lateral_convs.0.activate.shift.out_norm.bias"].any()
 
 
+def test_a_backbone_is_matched_to_weights_of_its_default_activation():
+    config = dict(type="mmdet.MobileNetV2", widen_factor=0.25, out_indices=(2,))
+    stock, ours = MODELS.build(config), MODELS.build(dict(config, act_cfg=B))
+    ours.load_state_dict(stock.state_dict(), strict=False)
+    x = torch.randn(2, 3, 64, 64)
+    (found,), (expected,) = ours(x), stock(x)
+    assert (found - expected).norm() < 0.2 * expected.norm()
+
+
+def test_layers_with_the_same_parameter_names_are_told_apart():
+    weights = conv_module(dict(type="FractionalSwish")).state_dict()
+    with pytest.raises(InputError, match="has FractionalSwish at activate, but the model has Frac"):
+        conv_module(dict(type="FractionalTanh")).load_state_dict(weights)
+
+
 def test_new_layers_in_a_frozen_stage_are_refused(projects):
     backbone = dict(CSPNEXT, _delete_=True, out_indices=(4,), frozen_stages=1)
     with pytest.raises(InputError, match=r"backbone\.stem\.0\.activate.* would never learn"):

@@ -4,10 +4,14 @@ import shutil
 
 import pytest
 import torch
+from mmengine.registry import MODELS
 from mmengine.runner import load_checkpoint
+from safetensors.torch import load_file
 from torch import nn
+from torchvision.models import resnet
 
-from mmadashift import AdaShiftResNet
+from mmadashift import AdaShift, AdaShiftResNet, swap_activations
+from mmadashift.activations.variants import UnshiftedSiLU
 from mmadashift.checkpoints.loading import load_model
 from mmadashift.checkpoints.reading import read_checkpoint
 from mmadashift.errors import InputError
@@ -25,8 +29,8 @@ FORMAT_2_RUN = [
 TWO_STAGES = dict(stem_channels=2, base_channels=1, num_stages=2, strides=(1, 2), dilations=(1, 1))
 
 
-def format_1_model(**options):
-    silu, adashift = dict(type="SiLU"), dict(type="AdaShiftB", **options)
+def format_1_model(silu=None, **options):
+    silu, adashift = silu or dict(type="SiLU"), dict(type="AdaShiftB", **options)
     act_cfg = dict(stem=silu, act1=silu, act3=adashift)
     backbone = AdaShiftResNet(14, act_cfg, frozen_stages=1, **TWO_STAGES)
     return nn.ModuleDict(dict(backbone=backbone)).eval()
@@ -43,6 +47,12 @@ def format_1_model(**options):
 def test_format_1_gives_its_output(load):
     checkpoint, model = read_checkpoint(FORMAT_1), format_1_model()
     load(model, checkpoint["state_dict"])
+    torch.testing.assert_close(model.backbone(checkpoint["input"])[-1], checkpoint["output"])
+
+
+def test_format_1_gives_its_output_under_the_silu_scheme_too():
+    checkpoint, model = read_checkpoint(FORMAT_1), format_1_model(silu=dict(type=UnshiftedSiLU))
+    load_model(model, checkpoint["state_dict"], FORMAT_1, trained=True)
     torch.testing.assert_close(model.backbone(checkpoint["input"])[-1], checkpoint["output"])
 
 
@@ -73,6 +83,45 @@ def test_format_2_gives_its_outputs():
     model.load_state_dict(weights)
     outputs = torch.cat([backbone(x)[0] for backbone in model])
     torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-4)
+
+
+def conv_modules():
+    act_cfg = dict(type="AdaShiftB")
+    options = dict(num_stages=2, strides=(1, 1), downsamples=(True,), base_channels=2)
+    counts = dict(
+        enc_num_convs=(1, 1), dec_num_convs=(1,), enc_dilations=(1, 1), dec_dilations=(1,)
+    )
+    return MODELS.build(
+        dict(type="UNet", _scope_="mmseg", act_cfg=act_cfg, **options, **counts)
+    ).eval()
+
+
+def format_3_model():
+    """Our backbone, its control, and swapped layers with each of the matched buffers."""
+    one_stage = TWO_STAGES | dict(base_channels=2, num_stages=1, strides=(1,), dilations=(1,))
+    stocks = (nn.ReLU6(), nn.LeakyReLU(0.1), nn.Hardswish(), nn.GELU())
+    steps = [step for stock in stocks for step in (nn.Conv2d(3, 3, 1), stock)]
+    plain = nn.Sequential(*steps, nn.Conv2d(3, 8, 4, 4), resnet.Bottleneck(8, 2))
+    swapped = swap_activations(plain, "adashift-b", torch.ones(1, 3, 16, 16), verbose=False)
+    ours = [AdaShiftResNet(14, scheme, **one_stage) for scheme in ("adashift-ma", "silu")]
+    return nn.ModuleList([*ours, swapped]).eval()
+
+
+@pytest.mark.parametrize(
+    ("file", "build", "call"),
+    [
+        ("format_2_conv_modules", conv_modules, lambda model, x: model(x)[-1]),
+        ("format_3", format_3_model, lambda m, x: torch.cat([m[0](x)[0], m[1](x)[0], m[2](x)])),
+    ],
+)
+def test_other_released_files_give_their_outputs(file, build, call):
+    weights = load_file(ROOT / f"tests/checkpoints/released/{file}.safetensors")
+    x, expected, model = weights.pop("input"), weights.pop("outputs"), build()
+    # Whatever it was matched to before must go.
+    for layer in (m for m in model.modules() if isinstance(m, AdaShift)):
+        layer.set_curve(sharpness=9, ceiling=0.1)
+    model.load_state_dict(weights)
+    torch.testing.assert_close(call(model, x), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_format_2_training_run_resumes(projects):

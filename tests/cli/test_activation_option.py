@@ -10,8 +10,9 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, init_default_scope
 from pycocotools import mask as coco_masks
 
-from mmadashift.backbones.stock_configs import use_our_backbone
+from mmadashift.backbones.stock_configs import counterpart
 from mmadashift.cli.configs import find_config
+from mmadashift.engine.activation_choice import adapt_to_start, choose_activation
 
 from ..backbones.comparing import assert_same_outputs
 from ..stock import CONFIGS, stock_config, stock_model
@@ -45,15 +46,16 @@ def test_a_stock_model_trains_tests_predicts_and_repeats(name, projects, tmp_pat
     assert any(bias.any() for bias in biases.values())
     is_detector = project.task == "retinanet"
     assert ("stock_stages changes from -1 to 1" in log) == is_detector
-    assert ("norm_eval changes from True to False" in log) == is_detector
+    assert log.count("Matched ") == 1
     if is_detector:
         start = torch.load("start.pth")
         assert not any(".layer1." in key for key in biases)
         for key, moves in [
             ("layer1.0.bn1.running_mean", False),
             ("layer1.0.bn1.bias", False),
-            ("layer2.0.bn1.running_mean", True),
-            ("layer2.0.bn1.bias", True),
+            ("layer2.0.bn1.running_mean", False),
+            # FCOS has Caffe's norms, which learn nothing at all.
+            ("layer2.0.bn1.bias", name != "fcos"),
         ]:
             assert torch.equal(weights[f"backbone.{key}"], start[key]) != moves, key
 
@@ -69,6 +71,38 @@ def test_a_stock_model_trains_tests_predicts_and_repeats(name, projects, tmp_pat
 
     assert run("train", "work/stock.py", "--work-dir", "again") == 0
     assert_same_weights(weights_of(Path("again/last_checkpoint").read_text()), weights)
+
+
+def test_caffe_weights_keep_their_features_and_their_frozen_norms(projects, tmp_path):
+    cfg, _ = stock_config("fcos", projects, tmp_path)
+    stock, x = stock_model(cfg).backbone, 60 * torch.randn(2, 3, 64, 64)
+    # Such weights have the statistics folded into the norms' gains, so the maps have any scale.
+    for norm in (m for m in stock.modules() if isinstance(m, torch.nn.BatchNorm2d)):
+        norm.weight.data.uniform_(0.2, 2.5)
+    choose_activation(cfg, "adashift-b")
+    adapt_to_start(cfg, stock.state_dict())
+    ours = stock_model(cfg).backbone.train()
+    ours.load_state_dict(stock.state_dict(), strict=False)
+    stock.train()
+    pairs = torch.stack([model(x)[-1].flatten() for model in (ours, stock)])
+    assert torch.corrcoef(pairs)[0, 1] > 0.99
+
+
+def test_an_activation_that_cannot_be_matched_is_refused_under_frozen_norms(
+    projects, tmp_path, capsys
+):
+    prepare("fcos", projects, tmp_path)
+    assert train("--activation", "tanh") == 1
+    advice = capsys.readouterr().err
+    assert "cannot be matched" in advice
+    assert train("--activation", "tanh", *advice.split("(")[-1].partition(")")[0].split()) == 0
+
+
+def test_a_run_is_not_resumed_with_other_norms(projects, capsys):
+    project = projects["retinanet"]
+    options = ["--cfg-options", "model.backbone.norm_eval=False", "train_cfg.max_epochs=3"]
+    assert project.train("--resume", project.checkpoint, *options) == 1
+    assert "BatchNorm is frozen" in capsys.readouterr().err
 
 
 def test_a_resumed_run_keeps_the_choices_of_its_start(projects, tmp_path):
@@ -119,7 +153,7 @@ def test_our_backbone_computes_what_the_stock_one_does(name):
     cfg = Config.fromfile(find_config(name))
     init_default_scope(cfg.default_scope)
     stock = MODELS.build(copy.deepcopy(cfg.model.backbone))
-    use_our_backbone(cfg.model)
+    cfg.model.backbone = counterpart(cfg.model)
     kind = MODELS.get(cfg.model.backbone.type)
     ours = MODELS.build(dict(cfg.model.backbone, act_cfg=dict(type=kind.stock_activation)))
     ours.load_state_dict(stock.state_dict())
@@ -132,9 +166,6 @@ def test_our_backbone_computes_what_the_stock_one_does(name):
 @pytest.mark.parametrize(
     ("config", "scheme", "message"),
     [
-        ("mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py", "silu", "applied to mmdet's CSPNeXt"),
-        ("mmdet::retinanet/retinanet_x101-32x4d_fpn_1x_coco.py", "silu", "mmdet's ResNeXt"),
-        ("mmdet::dcn/faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py", "silu", "ResNet with dcn"),
         (CONFIGS["fcos"], "adashift_b", "Did you mean 'adashift-b'?"),
         ("mmdet::fcos/nothing.py", "silu", "There is no config mmdet::fcos/nothing.py"),
     ],

@@ -73,10 +73,32 @@ def test_a_stock_baseline_gets_the_same_freezing(projects, tmp_path, started):
     relu, adashift = (
         Config.fromfile(f"work_dirs/compare_stock/{row}/config.py") for row in PAIR[1:]
     )
-    assert (relu.model.backbone.norm_eval, relu.model.backbone.stock_stages) == (False, 1)
+    assert (relu.model.backbone.norm_eval, relu.model.backbone.stock_stages) == (True, 1)
     relu.model.backbone.act_cfg, relu.work_dir = "adashift-b", adashift.work_dir
     assert relu.to_dict() == adashift.to_dict()
+    assert "matched at strength" in Path("work_dirs/compare_stock/results.csv").read_text()
     assert "start.pth" in Path("work_dirs/compare_stock/results.html").read_text("utf-8")
+
+
+def test_a_row_is_the_option_and_the_control_has_the_same_sharpness(projects, started, capsys):
+    project = projects["retinanet"]
+    rows = {name: dict(activation=name) for name in ("adashift-b", "silu")}
+    unmatched = {"model.backbone.match": False, "model.backbone.norm_eval": False}
+    rows["unmatched"] = dict(activation="adashift-b", options=unmatched)
+    Path("list.py").write_text(f"_base_ = {str(project.config)!r}\nrows = {rows}")
+    # The frozen stages need the rule that --activation follows.
+    start = ["--cfg-options", f"load_from={project.relu_checkpoint}"]
+    start.append("model.backbone.stock_stages=-1")
+    assert compare(project, "--seeds", 1, *start, config="list.py") == 0
+    assert "another activation, unmatched: unmatched." in capsys.readouterr().out
+    assert project.train("--activation", "adashift-b", *start, work_dir="option") == 0
+    assert_same_weights(weights_of("work/adashift-b/epoch_2.pth"), weights_of("option/epoch_2.pth"))
+    shifted, control, paper = (
+        {k: v for k, v in weights_of(f"work/{row}/epoch_2.pth").items() if "sharpness" in k}
+        for row in rows
+    )
+    assert_same_weights(shifted, control)
+    assert min(shifted.values()) > 1 == min(paper.values()) == max(paper.values())
 
 
 def test_a_list_survives_a_failure_and_continues(projects, started, capsys):

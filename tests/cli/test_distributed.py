@@ -24,6 +24,8 @@ class DumpHook(Hook):
         content = dict(state_dict=runner.model.state_dict())
         torch.save(content, f"{runner.work_dir}/rank{runner.rank}")
 """
+# Before any validation, which shares all buffers.
+FIRST_STEP = "after_train_iter(self, runner, **_)"
 
 
 def launch(script, *arguments, nodes=1, **variables):
@@ -81,6 +83,26 @@ optim_wrapper = dict(accumulative_counts=2)
     )
     assert project.test("whole/epoch_3.pth", *options) == 0
     assert scores("two") == scores("test") != {}
+
+
+def test_two_ranks_with_their_own_images_get_one_sharpness(projects):
+    project = projects["kitti_materials"]
+    Path("dump_hook.py").write_text(DUMP_HOOK.replace("after_train(self, runner)", FIRST_STEP))
+    Path("config.py").write_text(f"""
+_base_ = {str(project.config)!r}
+custom_imports = dict(imports=["mmadashift", "dump_hook"])
+custom_hooks = [dict(type="DumpHook")]
+load_from = {str(project.relu_checkpoint)!r}
+model = dict(backbone=dict(strength=None))
+train_cfg = dict(max_epochs=1)
+""")
+    launch("dist_train.sh", "config.py", 2, *project.arguments("work"), PYTHONPATH=str(Path.cwd()))
+    first, second = (weights_of(f"work/rank{rank}") for rank in (0, 1))
+    keys = [key for key in first if key.endswith("sharpness")]
+    assert [first[key] for key in keys] == [second[key] for key in keys]
+    assert min(first[key] for key in keys) > 1
+    statistics = "module.backbone.bn1.running_mean"
+    assert not first[statistics].equal(second[statistics])
 
 
 @pytest.mark.parametrize(

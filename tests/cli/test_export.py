@@ -5,7 +5,7 @@ import pytest
 import torch
 from mmengine.registry import init_default_scope
 
-from mmadashift import Activation
+from mmadashift import Activation, AdaShift
 from mmadashift.activations.schemes import SCHEMES
 from mmadashift.engine import onnx_export
 from mmadashift.engine.trained_model import build_model
@@ -28,6 +28,8 @@ def export(cfg):
     for layer in (m for m in model.modules() if isinstance(m, Activation)):
         for parameter in layer.parameters():
             parameter.data += 0.3 * torch.rand_like(parameter)
+        if isinstance(layer, AdaShift):
+            layer.set_curve(sharpness=1.5)
     model.eval()
     cfg.dump("model.py")
     torch.save(model.state_dict(), "model.pth")

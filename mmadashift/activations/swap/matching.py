@@ -12,23 +12,19 @@ from numbers import Real
 from typing import Any
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import distributed, nn
 
 from ...errors import InputError
 from ...ops.fused.dispatch import is_recording
 from ..adashift import AdaShift
-from ..gates import SigmoidGate
-from .curves import Curve, fit_sharpness, starts_as
+from .curves import Curve, starts_as
 from .passes import copy_of, without_consequences
+from .stand_in import StandIn
 
 # Without a given strength, the first of these that keeps the outputs.
 _STRENGTHS = (8, 16, 32, 64)
 # How far the activations' outputs may then move, relative to their size.
 _TOLERANCE = 0.05
-_SIGMOID_SHARPNESS = dict(SiLU=1.0, GELU=1.702)
-_SAMPLE_SIZE = 4096
-# fp16 must hold it.
-_GREATEST_SHARPNESS = 6e4
 
 logger = logging.getLogger("mmadashift")
 
@@ -42,6 +38,8 @@ class Matcher:
         self._origins: dict[nn.Module, Curve | None] = {}
         # Those whose sharpness each rank has measured for itself.
         self._unshared: list[AdaShift] = []
+        # The last start in a few words, for a comparison's table.
+        self.outcome = ""
         model.register_forward_pre_hook(self._before_call, with_kwargs=True)
 
     def can_keep(self, layer: nn.Module, origin: Curve | None) -> bool:
@@ -57,9 +55,9 @@ class Matcher:
         if isinstance(layer, AdaShift):
             layer.set_curve()
             if origin is not None and self.can_keep(layer, origin):
-                layer.set_curve(0, origin.leak, origin.ceiling, origin.has_ramp)
+                layer.set_curve(0, leak=origin.leak, ceiling=origin.ceiling, ramp=origin.has_ramp)
                 layer.calm_shifts()
-                layer.stand_in = _StandIn(layer, origin)
+                layer.stand_in = StandIn(layer, origin)
 
     def forget(self, layer: nn.Module) -> None:
         """The weights around `layer` were trained with it."""
@@ -82,7 +80,7 @@ class Matcher:
                 for site in sites:
                     site.is_watching = False
 
-        details = ""
+        at_strength = effect = ""
         if sites:
             run(None)
             strength, change = self._choose_strength(sites, run, model.training)
@@ -92,13 +90,16 @@ class Matcher:
             if _has_other_ranks():
                 self._unshared = [site.layer for site in sites]
             if any(site.origin.has_corner for site in sites):
-                details = f" at strength {strength:g}"
-            details += f", which moves their outputs by {change:.1%}"
-        line, self._origins = self._summary(details), {}
-        return line
+                at_strength = f" at strength {strength:g}"
+            effect = f", which moves their outputs by {change:.1%}"
+        origins, self._origins = self._origins, {}
+        kept = {layer: old for layer, old in origins.items() if old and self.can_keep(layer, old)}
+        others = len(origins) - len(kept)
+        self.outcome = "partly " * bool(others) + f"matched{at_strength}" if kept else "unmatched"
+        return _summary(kept, others, at_strength + effect)
 
     def _choose_strength(
-        self, sites: list["_StandIn"], run: Callable[[float], None], is_training: bool
+        self, sites: list[StandIn], run: Callable[[float], None], is_training: bool
     ) -> tuple[float, float]:
         has_choice = self.strength is None and any(site.origin.has_corner for site in sites)
         best = (0.0, math.inf)
@@ -115,26 +116,6 @@ class Matcher:
             if change <= _TOLERANCE:
                 break
         return best
-
-    def _summary(self, details: str) -> str:
-        kept = {
-            layer: origin.name
-            for layer, origin in self._origins.items()
-            if origin and self.can_keep(layer, origin)
-        }
-        sentences = []
-        if kept:
-            names = " and ".join(dict.fromkeys(kept.values()))
-            sharpness = [each.sharpness.item() for each in kept if isinstance(each, AdaShift)]
-            ends = [f"{pick(sharpness):.4g}" for pick in (min, max) if sharpness]
-            span = f" (sharpness {' to '.join(dict.fromkeys(ends))})" if ends else ""
-            sentences.append(f"Matched {len(kept)} activations to {names}{span}{details}.")
-        if others := len(self._origins) - len(kept):
-            sentences.append(
-                f"{others} activations start unmatched: the weights were trained with another "
-                "function, and must relearn."
-            )
-        return " ".join(sentences)
 
     def _before_call(self, model: nn.Module, args: Any, kwargs: Any) -> None:
         if self._origins or (self._unshared and model.training):
@@ -153,59 +134,28 @@ class Matcher:
             self._unshared = []
 
 
-class _StandIn:
-    """Runs in a waiting layer's place: as the old activation, or as the gate without its shift.
+def start_of(model: nn.Module) -> str:
+    """How the model's activations were matched to its starting weights, if any were new."""
+    hooks = (hook for part in model.modules() for hook in part._forward_pre_hooks.values())
+    owners = (getattr(hook, "__self__", None) for hook in hooks)
+    outcomes = (owner.outcome for owner in owners if isinstance(owner, Matcher))
+    return ", ".join(dict.fromkeys(filter(None, outcomes)))
 
-    With no shift in the measurement, every scheme and its control get the same sharpness.
-    """
 
-    def __init__(self, layer: AdaShift, origin: Curve) -> None:
-        self.layer, self.origin, self.is_watching = layer, origin, False
-        self._spread: float | None = None
-        self._inputs: Tensor | None = None
-        self.change = 0.0
-
-    def watch(self, sharpness: float | None) -> None:
-        self.is_watching, self._trial, self._is_first_call = True, sharpness, True
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if not self.is_watching:
-            raise InputError(
-                "This model has loaded weights of another activation, and matches its gates to "
-                "them at its first call. Call it once on real images, as model(images), before "
-                "you export it or call a part of it."
-            )
-        is_old = self._trial is None
-        y = self.origin(x) if is_old else self.layer.response(x, self._trial).to(x.dtype)
-        if not x.numel():
-            return y
-        if is_old:
-            spread = x.float().std(correction=0).item()
-            if not math.isfinite(spread):
-                raise InputError("Cannot match the gates: the model's values are not finite.")
-            # A layer that runs several times must be sharp enough for each.
-            self._spread = min(spread, self._spread or math.inf)
-        if self._is_first_call and is_old:
-            self._inputs = _sample(x)
-        elif self._is_first_call and self._inputs is not None:
-            expected = self.origin(self._inputs)
-            # Against the input, since a nearly dead site has no output to speak of.
-            size = self._inputs.norm().clamp(min=1e-12)
-            self.change = ((_sample(y) - expected).norm() / size).item()
-        self._is_first_call = False
-        return y
-
-    def sharpness(self, strength: float) -> float:
-        if self.origin.has_corner:
-            # A site that these images did not reach is taken to follow a norm.
-            spread = 1 if self._spread is None else max(self._spread, 1e-12)
-            return min(strength / spread / _steepness(self.layer), _GREATEST_SHARPNESS)
-        if type(self.layer.gate) is SigmoidGate and self.origin.name in _SIGMOID_SHARPNESS:
-            return _SIGMOID_SHARPNESS[self.origin.name]
-        x = self._inputs
-        if x is None or not self._spread:
-            x = torch.linspace(-3, 3, 61, device=self.layer.sharpness.device)
-        return fit_sharpness(lambda k: self.layer.response(x, k), self.origin(x))
+def _summary(kept: dict[nn.Module, Curve], others: int, details: str) -> str:
+    sentences = []
+    if kept:
+        names = " and ".join(dict.fromkeys(origin.name for origin in kept.values()))
+        sharpness = [layer.sharpness.item() for layer in kept if isinstance(layer, AdaShift)]
+        ends = [f"{pick(sharpness):.4g}" for pick in (min, max) if sharpness]
+        span = f" (sharpness {' to '.join(dict.fromkeys(ends))})" if ends else ""
+        sentences.append(f"Matched {len(kept)} activations to {names}{span}{details}.")
+    if others:
+        sentences.append(
+            f"{others} activations start unmatched: the weights were trained with another "
+            "function, and must relearn."
+        )
+    return " ".join(sentences)
 
 
 def check_options(strength: float | None, match: bool) -> None:
@@ -217,19 +167,6 @@ def check_options(strength: float | None, match: bool) -> None:
         )
     if not isinstance(match, bool):
         raise InputError(f"match must be True or False, got {match!r}")
-
-
-def _steepness(layer: AdaShift) -> float:
-    """How many times steeper than the sigmoid the gate is, so that a strength suits any gate."""
-    x = torch.linspace(-6, 6, 121, device=layer.sharpness.device)
-    with torch.no_grad():
-        return 1 / fit_sharpness(lambda k: x * layer.gate(k * x), x * torch.sigmoid(x))
-
-
-def _sample(x: Tensor) -> Tensor:
-    draws = torch.Generator().manual_seed(0)
-    places = torch.randint(x.numel(), (_SAMPLE_SIZE,), generator=draws, device="cpu")
-    return x.flatten()[places.to(x.device)].float()
 
 
 def _has_other_ranks() -> bool:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from ..adashift import MATCHED_KEYS, AdaShift
+
 
 @contextmanager
 def without_consequences(model: nn.Module) -> Iterator[None]:
@@ -17,6 +19,8 @@ def without_consequences(model: nn.Module) -> Iterator[None]:
         (module, name, buffer, buffer.clone())
         for module in model.modules()
         for name, buffer in module.named_buffers(recurse=False)
+        # A part with a matcher of its own may get its sharpness during the pass.
+        if not (isinstance(module, AdaShift) and name in MATCHED_KEYS)
     ]
     cards = sorted({p.device.index for p in model.parameters() if p.is_cuda})
     try:

@@ -28,7 +28,7 @@ def hand_over(
     else:
         matcher.forget(layer)
         if isinstance(layer, AdaShift):
-            layer.set_curve()
+            layer.complete(weights, prefix)
     if is_new or not layer.state_dict():
         for name in MATCHED_KEYS:
             weights.pop(prefix + name, None)

@@ -18,7 +18,9 @@ from .passes import evaluating, without_consequences
 
 _RECTIFIERS = ("relu", "relu6", "leaky_relu", "gelu", "silu", "mish", "hardswish", "elu")
 _FIRST_AXIS_NORMS = ("batch_norm", "group_norm", "instance_norm")
-_POOLS = ("adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "mean", "amax", "sum")
+_GLOBAL_POOLS = ("adaptive_avg_pool", "adaptive_max_pool", "mean", "amax")
+# These count only where they shrink a map to one pixel.
+_OTHER_POOLS = ("avg_pool", "sum")
 
 
 class Facts(NamedTuple):
@@ -191,9 +193,10 @@ def _facts_after(operation: str, inputs: list[tuple[Tensor, Facts]], y: Tensor) 
         axis = y.ndim - 1
     else:
         axis = _moved_axis(x, facts.channel_axis, y)
-    is_one_pixel = axis is not None and y.numel() == y.shape[0] * y.shape[axis] < x.numel()
+    is_one_pixel = axis is not None and y.numel() == y.shape[0] * y.shape[axis]
+    pools = _GLOBAL_POOLS + _OTHER_POOLS * (y.numel() < x.numel())
     is_pooled = all(each.is_pooled for _, each in maps)
-    return Facts(axis, source, learns, is_pooled or (is_one_pixel and operation.startswith(_POOLS)))
+    return Facts(axis, source, learns, is_pooled or (is_one_pixel and operation.startswith(pools)))
 
 
 def _moved_axis(x: Tensor, axis: int | None, y: Tensor) -> int | None:

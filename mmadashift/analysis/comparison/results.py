@@ -30,7 +30,6 @@ def describe_row(cfg: Config) -> dict[str, Any]:
         frozen_stages=backbone.get("frozen_stages", -1),
         stock_stages=backbone.get("stock_stages", -1),
         norm="frozen" if backbone.get("norm_eval") else "learns",
-        matching=_matching(backbone),
         input=shape,
         **count_cost(cfg, shape)._asdict(),
     )
@@ -42,6 +41,7 @@ def describe_run(run: Run) -> dict[str, Any]:
         return dict(seed=run.seed, error=failure_of(run))
     return dict(
         seed=run.seed,
+        matching=curves.matching,
         images_per_second=round(statistics.median(curves.images_per_second.values()), 2),
         losses=[[step, round(loss, 4)] for step, loss in sorted(curves.losses.items())],
         metrics=[
@@ -64,12 +64,6 @@ def read_results(path: Path) -> Results:
     if not isinstance(results, dict) or results.get("format") != _FORMAT or "rows" not in results:
         raise InputError(f"{path} is not a results.json that this `mmadashift compare` writes.")
     return results
-
-
-def _matching(backbone: dict[str, Any]) -> str:
-    if not backbone.get("match", True):
-        return "off"
-    return f"strength {backbone['strength']:g}" if backbone.get("strength") else "default"
 
 
 def _first_validation_shape(cfg: Config) -> tuple[int, ...]:

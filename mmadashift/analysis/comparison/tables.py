@@ -39,8 +39,7 @@ def setting_cells(summaries: Sequence[Summary]) -> list[Cells]:
             "Frozen": _stages(each.row["frozen_stages"]),
             "Left stock": _stages(each.row["stock_stages"]),
             "Norms": each.row["norm"],
-            # Results of 0.3.0 have no such entry, and no matching.
-            "Matching": each.row.get("matching", "off"),
+            "Activations": _matching(each),
         }
         for each in summaries
     ]
@@ -60,6 +59,10 @@ def findings(summaries: Sequence[Summary]) -> list[str]:
         for verdict, start in wording.items()
         if (names := [each.row["name"] for each in others if each.verdict == verdict])
     ]
+    if unmatched := [each.row["name"] for each in summaries if "unmatched" in _matching(each)]:
+        sentences.append(
+            f"Started from weights of another activation, unmatched: {', '.join(unmatched)}."
+        )
     return sentences + [
         f"Failed: {each.row['name']}, seed {run['seed']}. {run['error']}"
         for each in summaries
@@ -93,7 +96,7 @@ def as_csv(summaries: Sequence[Summary], metric: str) -> str:
             verdict=each.verdict,
             images_per_second=each.images_per_second,
             **{name: each.row[name] for name in settings},
-            matching=each.row.get("matching", "off"),
+            matching=_matching(each),
             **{f"seed_{run['seed']}": each.scores.get(run["seed"]) for run in each.row["runs"]},
         )
         for each in summaries
@@ -110,6 +113,11 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"
     return round(float(value), 4) if isinstance(value, float) else value
+
+
+def _matching(summary: Summary) -> str:
+    starts = (run.get("matching") for run in summary.row["runs"])
+    return ", ".join(dict.fromkeys(filter(None, starts)))
 
 
 def _show(pattern: str, value: Any) -> str:
