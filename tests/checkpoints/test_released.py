@@ -91,9 +91,9 @@ def conv_modules():
     counts = dict(
         enc_num_convs=(1, 1), dec_num_convs=(1,), enc_dilations=(1, 1), dec_dilations=(1,)
     )
-    return MODELS.build(
-        dict(type="UNet", _scope_="mmseg", act_cfg=act_cfg, **options, **counts)
-    ).eval()
+    unet = MODELS.build(dict(type="UNet", _scope_="mmseg", act_cfg=act_cfg, **options, **counts))
+    unet.eval()  # mmseg's returns None.
+    return unet
 
 
 def format_3_model():
