@@ -18,11 +18,8 @@ person = dict(metainfo=dict(classes=("person",)))
 _base_.train_dataloader.dataset.pipeline[2].scale = (256, 192)
 _base_.val_dataloader.dataset.pipeline[1].scale = (256, 192)
 _base_.test_dataloader.dataset.pipeline[1].scale = (256, 192)
-train_dataloader = dict(batch_size=4, num_workers=0, dataset=person)
-val_dataloader = test_dataloader = dict(num_workers=0, dataset=person)
+train_dataloader = val_dataloader = test_dataloader = dict(num_workers=0, dataset=person)
 
-# The 1x schedule has about 600 steps here, so its warm-up is shorter.
-_base_.param_scheduler[0].end = 100
 train_cfg = dict(val_interval=4)
 default_hooks = dict(checkpoint=dict(interval=4, max_keep_ckpts=1))
 
