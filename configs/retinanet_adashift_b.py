@@ -18,4 +18,6 @@ model = dict(
     )
 )
 
+# On one device a batch has few objects, and without a limit a rare large gradient ends the run.
+optim_wrapper = dict(clip_grad=dict(max_norm=35))
 auto_scale_lr = dict(enable=True, base_batch_size=16)

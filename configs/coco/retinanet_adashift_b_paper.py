@@ -3,3 +3,4 @@
 _base_ = "../retinanet_adashift_b.py"
 
 model = dict(backbone=dict(stock_stages=-1, init_cfg=dict(checkpoint=None)))
+optim_wrapper = dict(clip_grad=None)

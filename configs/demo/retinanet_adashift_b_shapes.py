@@ -32,7 +32,9 @@ train_dataloader = dict(batch_size=16, num_workers=0, dataset=shapes)
 val_dataloader = test_dataloader = dict(batch_size=16, num_workers=0, dataset=shapes)
 val_evaluator = test_evaluator = dict(ann_file=data_root + "annotations/instances_val2017.json")
 
-optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=3e-3, weight_decay=0.05))
+optim_wrapper = dict(
+    optimizer=dict(_delete_=True, type="AdamW", lr=3e-3, weight_decay=0.05), clip_grad=None
+)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=40),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
