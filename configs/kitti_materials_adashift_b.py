@@ -19,6 +19,8 @@ model = dict(
         **_base_.adashift_resnet50,
         norm_cfg=dict(type="SyncBN", requires_grad=True),
         init_cfg=_base_.relu_imagenet_weights,
+        # The softest match that did not fall behind ReLU (docs/results.md).
+        strength=2,
     ),
     decode_head=dict(
         type="RepeatableSegformerHead",

@@ -15,6 +15,8 @@ model = dict(
         norm_cfg=dict(type="BN", requires_grad=True),
         norm_eval=True,
         init_cfg=_base_.relu_imagenet_weights,
+        # A soft match leaves the shift room, and did not fall behind ReLU (docs/results.md).
+        strength=2,
     )
 )
 

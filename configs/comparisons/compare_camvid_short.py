@@ -20,7 +20,6 @@ default_hooks = dict(checkpoint=dict(interval=6, max_keep_ckpts=1, save_best=Non
 rows = {
     "relu": dict(activation="relu"),
     "adashift-b": dict(activation="adashift-b"),
-    "adashift-b-from-stage-2": dict(
-        activation="adashift-b", options={"model.backbone.stock_stages": 1}
-    ),
+    "no-shift": dict(activation="silu"),
+    "unmatched": dict(activation="adashift-b", options={"model.backbone.match": False}),
 }
