@@ -112,7 +112,7 @@ def test_the_stock_scripts_run_a_config_with_only_custom_imports(name, projects,
 def test_a_stock_script_and_runner_match_the_start(projects, script):
     project = projects["imagenet"]
     cfg = project.whole_config(load_from=str(project.relu_checkpoint))
-    del cfg.runner_type
+    cfg.runner_type = "Runner"
     for split in ("train", "val", "test"):
         cfg[f"{split}_dataloader"].persistent_workers = False
     cfg.dump("mine.py")

@@ -14,7 +14,8 @@ Models:
     Rows:
     - relu
     - adashift-b
-    - adashift-b-from-stage-2
+    - no-shift
+    - unmatched
 - Name: compare_cifar100_activations
   In Collection: mmadashift comparisons
   Config: configs/comparisons/compare_cifar100_activations.py
@@ -114,6 +115,20 @@ Models:
     - fractional-tanh
     - fractional-swish
     - fractional-two-parameter
+- Name: compare_coco_person_short
+  In Collection: mmadashift comparisons
+  Config: configs/comparisons/compare_coco_person_short.py
+  Metadata:
+    Task: Object Detection
+    Training Data: COCO
+    Input: 192x256
+    Parameters: 11582125
+    FLOPs: 1934826240
+    Rows:
+    - relu
+    - adashift-b
+    - no-shift
+    - unmatched
 - Name: compare_coco_retinanet
   In Collection: mmadashift comparisons
   Config: configs/comparisons/compare_coco_retinanet.py

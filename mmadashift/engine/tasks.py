@@ -31,6 +31,9 @@ class Detection(Task):
     visualizer_type = "DetLocalVisualizer"
 
     def draw(self, visualizer: Any, image: np.ndarray, sample: Any, score_thr: float) -> np.ndarray:
+        # A barely trained head can turn a box inside out, on which the visualizer fails.
+        boxes, sample = sample.pred_instances.bboxes, sample.clone()
+        sample.pred_instances = sample.pred_instances[(boxes[:, :2] <= boxes[:, 2:]).all(dim=1)]
         visualizer.add_datasample(
             "result", image, sample, draw_gt="gt_instances" in sample, pred_score_thr=score_thr
         )

@@ -10,6 +10,7 @@ from . import (
     log_relay,
     package_paths,
     safe_unpickling,
+    score_file,
     transformers5,
 )
 
@@ -17,6 +18,7 @@ from . import (
 def install() -> None:
     after_import("mmcv", _supply_mmcv_ops)
     after_import("mmengine.config.config", package_paths.apply)
+    after_import("mmengine.hooks.logger_hook", score_file.apply)
     after_import("mmengine.logging", log_relay.apply)
     after_import("mmengine.registry", activation_widths.apply)
     for module in inferencer_scopes.INFERENCERS:

@@ -32,7 +32,10 @@ def distinct_models():
 
 def tiny_batch(scope):
     if scope == "mmdet":
-        return demo_mm_inputs(2, [[3, 64, 64]] * 2, num_classes=3)
+        batch = demo_mm_inputs(2, [[3, 64, 64]] * 2)
+        for sample in batch["data_samples"]:
+            sample.gt_instances.labels.zero_()
+        return batch
     if scope == "mmseg":
         label = PixelData(data=torch.randint(3, (1, 32, 32)))
         samples = [SegDataSample(gt_sem_seg=label.clone()) for _ in range(2)]
