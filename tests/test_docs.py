@@ -79,7 +79,7 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], file
 
 
-@pytest.mark.parametrize("name", ["cifar100", "camvid"])
+@pytest.mark.parametrize("name", ["cifar100", "camvid", "coco_person"])
 def test_the_published_tables_are_those_of_the_result_files(name):
     results = read_results(ROOT / f"docs/results/{name}.json")
     metric = choose_metric(results, None)

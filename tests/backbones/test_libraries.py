@@ -72,6 +72,8 @@ def test_a_backbone_keeps_its_outputs_and_trains_or_gives_the_reason(scope, name
         return
     side = backbone.get("img_size", SIDES.get(name, 224))
     stock, ours, x = Holder(backbone), MODELS.build(cfg.model).eval(), torch.randn(2, 3, side, side)
+    for conv in (m for m in stock.modules() if type(m).__name__ == "TridentConv"):
+        nn.init.kaiming_normal_(conv.weight)  # Its constructor leaves the memory as it finds it.
     # Under their initial statistics, some networks give next to nothing.
     for norm in (m for m in stock.modules() if isinstance(m, _BatchNorm)):
         norm.train().momentum = 1
