@@ -98,7 +98,8 @@ def test_a_row_is_the_option_and_the_control_has_the_same_sharpness(projects, st
         for row in rows
     )
     assert_same_weights(shifted, control)
-    assert min(shifted.values()) > 1 == min(paper.values()) == max(paper.values())
+    assert len({float(each) for each in shifted.values()}) == len(shifted)
+    assert min(paper.values()) == max(paper.values()) == 1
 
 
 def test_a_list_survives_a_failure_and_continues(projects, started, capsys):
