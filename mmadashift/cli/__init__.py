@@ -59,4 +59,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"error: {error}\nRun `mmadashift doctor` to check this environment.", file=sys.stderr
         )
         return 1
+    _leave_process_group()
     return 0
+
+
+def _leave_process_group() -> None:
+    """Left to the interpreter's exit, its threads now and then abort a finished run."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()
