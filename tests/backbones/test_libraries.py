@@ -29,8 +29,10 @@ REFUSED = dict(
     ViTEVA02="2 functional calls",
 )
 MASKED = ("BEiTPretrainViT", "CAEPretrainViT", "MILANViT", "MaskFeatViT", "SimMIMSwinTransformer")
-# They pick nearest neighbours, so that a mere rounding error can change half their output.
-GRAPHS = ("Vig", "PyramidVig")
+# These pick nearest neighbours. Vig needs the exact curve, and in PyramidVig even a rounding
+# error changes half the output.
+SCHEMES = dict(Vig=dict(scheme="adashift-b", gate="gelu"))
+CHAOTIC = "PyramidVig"
 SIDES = dict(InceptionV3=96, SwinTransformerV2=256)
 
 
@@ -65,7 +67,7 @@ def test_a_backbone_keeps_its_outputs_and_trains_or_gives_the_reason(scope, name
     # A deep random network magnifies the least difference, so the gates are all but ReLU.
     sharp = dict(copy.deepcopy(backbone), strength=1e4)
     cfg = Config(dict(model=dict(type=Holder, backbone=sharp)))
-    choose_activation(cfg, "adashift-b")
+    choose_activation(cfg, SCHEMES.get(name, "adashift-b"))
     if name in REFUSED:
         with pytest.raises(InputError, match=REFUSED[name]):
             MODELS.build(cfg.model)
@@ -88,6 +90,6 @@ def test_a_backbone_keeps_its_outputs_and_trains_or_gives_the_reason(scope, name
     with torch.no_grad():
         for y, expected in zip(found, outputs_of(stock, x), strict=True):
             # GELU's match is not exact. Unmatched, most are off by more than 1.
-            assert name in GRAPHS or (y - expected).norm() <= 0.25 * expected.norm()
+            assert name == CHAOTIC or (y - expected).norm() <= 0.25 * expected.norm()
     sum((y * torch.randn_like(y)).sum() for y in found).backward()
     assert any(shift.bias.grad is not None and shift.bias.grad.any() for shift in shifts)
