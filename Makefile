@@ -5,11 +5,11 @@ INSTALLED := $(VENV)/.installed
 DEMO := work_dirs/demo
 DEMO_CONFIG := configs/demo/retinanet_adashift_b_shapes.py
 
-.PHONY: install demo test test-gpu lint model-index
+.PHONY: install demo test test-all test-gpu lint model-index
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml setup.py mmadashift.pth
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@# mmengine asks for the OpenCV build that needs libGL, which servers often lack.
@@ -28,14 +28,18 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_ARGS)
 
+test-all: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --slow $(PYTEST_ARGS)
+
 test-gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
-	$(BIN)/python -m pytest -m gpu $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -m gpu --slow $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 model-index: $(INSTALLED)
 	$(BIN)/python -m mmadashift.analysis.model_index

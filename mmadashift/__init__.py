@@ -8,13 +8,12 @@ import pkgutil
 from typing import Any
 
 from . import registration, upstream
-
-__version__ = "0.4.0"
+from .version import __version__ as __version__
 
 _EXPORTS = {name: location for name, (_, location) in registration.COMPONENTS.items()} | {
     "Activation": "mmadashift.activations.base:Activation",
     "Shift": "mmadashift.activations.shifts:Shift",
-    "size_activations": "mmadashift.activations.swap.sizing:size_activations",
+    "size_activations": "mmadashift.backbones.sizing:size_activations",
     "swap_activations": "mmadashift.activations.swap.any_model:swap_activations",
 }
 __all__ = list(_EXPORTS)

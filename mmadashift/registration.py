@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from mmadashift_startup import after_import
+from mmadashift_startup.imports import after_import
 
 from .upstream.lazy_registry import register_lazily
 
@@ -27,8 +27,8 @@ _TYPES = {
         "backbones.convnext": "AdaShiftConvNeXt",
         "backbones.mobile": "AdaShiftMobileNetV2 AdaShiftShuffleNetV2",
         "backbones.swapped": "SwappedModel",
-        "engine.bilinear": "RepeatableSegformerHead",
-        "engine.class_balance": "BalancedCrossEntropyLoss",
+        "tasks.segmentation.bilinear": "RepeatableSegformerHead",
+        "tasks.segmentation.class_balance": "BalancedCrossEntropyLoss",
     },
     "DATASETS": {
         "datasets.kitti_materials": "KITTIMaterialsDataset",
@@ -38,13 +38,17 @@ _TYPES = {
         "datasets.segmentation": "CheckedSegDataset",
     },
     "HOOKS": {
-        "engine.class_balance": "ClassBalanceHook",
-        "engine.curves": "CurveHook",
-        "engine.activation_log": "ActivationLogHook",
-        "engine.pwlu_warmup": "PWLUWarmUpHook",
-        "engine.checkpoint_hook": "SafeCheckpointHook",
+        "tasks.segmentation.class_balance": "ClassBalanceHook",
+        "engine.hooks.curves": "CurveHook",
+        "engine.hooks.activation_log": "ActivationLogHook",
+        "engine.hooks.pwlu_warmup": "PWLUWarmUpHook",
+        "engine.hooks.checkpoint": "SafeCheckpointHook",
+        "engine.hooks.logger": "FirstRankLoggerHook",
     },
-    "METRICS": {"engine.iou_metric": "AllClassIoUMetric", "datasets.coco": "CheckedCocoMetric"},
+    "METRICS": {
+        "tasks.segmentation.iou_metric": "AllClassIoUMetric",
+        "tasks.detection.coco_metric": "CheckedCocoMetric",
+    },
     "TRANSFORMS": {"datasets.cifar": "LoadCIFARImage"},
     "RUNNERS": {"engine.runner": "AdaShiftRunner"},
 }

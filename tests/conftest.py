@@ -21,11 +21,12 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="run tests that use Hugging Face")
+    parser.addoption("--slow", action="store_true", help="run the slow tests too")
     parser.addoption("--large", action="store_true", help="run tests that need 14 GB of memory")
 
 
 def pytest_runtest_setup(item):
-    for option in ("download", "large"):
+    for option in ("download", "large", "slow"):
         if item.get_closest_marker(option) and not item.config.getoption(option):
             pytest.skip(f"needs --{option}")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():

@@ -7,8 +7,8 @@ import shutil
 from mmengine.config import Config
 from mmengine.registry import MODELS, init_default_scope
 
-from mmadashift.cli.configs import find_config
-from mmadashift.datasets.classes import adopt_annotated_classes
+from mmadashift.config.reading import find_config
+from mmadashift.tasks.detection.classes import adopt_annotated_classes
 
 from .backbones.narrow import VIT
 

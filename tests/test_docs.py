@@ -11,7 +11,7 @@ from mmadashift.activations.schemes import SCHEMES
 from mmadashift.analysis.comparison.results import read_results
 from mmadashift.analysis.comparison.summary import choose_metric, summarise
 from mmadashift.analysis.comparison.tables import score_cells
-from mmadashift.engine.comparison_lists import select_row
+from mmadashift.config.comparison_lists import select_row
 from mmadashift.shipped import shipped_configs
 
 from .tiny import ROOT, experiment

@@ -1,6 +1,5 @@
 """Narrow versions of the three entry configs, with generated data in the official layouts."""
 
-import copy
 import subprocess
 import sys
 from functools import cache, cached_property
@@ -10,16 +9,15 @@ import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.logging import MessageHub, MMLogger
-from mmengine.registry import init_default_scope
 from mmengine.visualization import Visualizer
 from PIL import Image
 
 from mmadashift.cli import main
-from mmadashift.datasets.locations import set_data_root
+from mmadashift.config.data import set_data_root
+from mmadashift.config.options import Options, Purpose
+from mmadashift.config.preparation import prepare
+from mmadashift.config.reading import read_config
 from mmadashift.datasets.shapes import write_shapes
-from mmadashift.engine.activation_choice import choose_activation
-from mmadashift.engine.comparison_lists import select_row
-from mmadashift.shipped import shipped_configs
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"
@@ -138,16 +136,12 @@ class Project:
 
 @cache
 def read_shipped(name):
-    return Config.fromfile(shipped_configs()[name])
+    """Ours or a library's. Callers copy it before they change it."""
+    return read_config(name)
 
 
 def experiment(name, row=None):
-    cfg = copy.deepcopy(read_shipped(name))
-    activation = select_row(cfg, row).get("activation")
-    init_default_scope(cfg.default_scope)
-    if activation:
-        choose_activation(cfg, activation)
-    return cfg
+    return prepare(read_shipped(name), Options(Purpose.BUILD, row=row)).cfg
 
 
 def forget_earlier_runs(kinds=(MessageHub, MMLogger, Visualizer)):

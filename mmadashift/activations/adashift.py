@@ -5,7 +5,7 @@ The sharpness k is 1 in the paper, and a constant that `swap.matching` sets for 
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +23,6 @@ from .merge_shifts import MergeShift
 from .prototypes import PROTOTYPES
 from .shifts import GlobalShift, Shift, as_simple
 from .token_layers import ChannelNorm
-
-if TYPE_CHECKING:
-    from .swap.curves import Curve
 
 Part = str | Callable[..., nn.Module]
 # What matching sets, and training leaves alone.
@@ -106,11 +103,11 @@ class AdaShift(Activation):
         # The recipes decide: those for classification exempt flat parameters, the others nothing.
         return iter(())
 
-    def make_room_for(self, stock: "Curve") -> None:
-        """Add the buffers that a match to `stock` needs. Hooks copy a model before it loads."""
-        if stock.is_bounded:
+    def make_room(self, *, bounds: bool, ramp: bool) -> None:
+        """Add the buffers that a match will need. Hooks copy a model before it loads."""
+        if bounds:
             self.bounds = self.sharpness.new_tensor([0, NO_CEILING])
-        if stock.has_ramp and type(self.gate) is SigmoidGate:
+        if ramp and type(self.gate) is SigmoidGate:
             self.ramp = self.sharpness.new_zeros(())
 
     def set_curve(self, sharpness: float = 1, **others: Any) -> None:
@@ -119,7 +116,7 @@ class AdaShift(Activation):
             getattr(self, name).copy_(values)
 
     def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
-        """Formats 1 and 2 have the paper's layer, and no keys to say so. Add those."""
+        """Weights without a sharpness are of the paper's layer. Add the keys that say so."""
         for name, values in self._curve().items():
             weights.setdefault(prefix + name, values)
 

@@ -11,6 +11,7 @@ from ..ops.branches import Branch, add_branches
 from ..ops.fused.dispatch import may_fuse, try_fused
 from ..ops.fused.site import Pointwise
 from ..ops.precision import widen, without_autocast
+from ..version import release_of
 from .record import ITSELF, RECORD_KEY, read_record, write_record
 
 
@@ -126,7 +127,7 @@ def run_site(layer: nn.Module, main: Branch, shortcut: Branch | None = None) -> 
     return layer(add_branches(main, shortcut))
 
 
-if torch.__version__ < (2, 2):  # type: ignore[operator]
+if release_of(torch.__version__) < (2, 2):
     # That compiler fails on modules inside a named tuple, so it leaves the sites as they are.
     run_site = torch._disable_dynamo(run_site)
 

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from ..errors import InputError
 
-# Format 1 had no record, and format 2 no sharpness.
 FORMAT_VERSION = 3
 RECORD_KEY = "activation_record"
 # A layer's name in its own record.
@@ -24,6 +23,15 @@ ITSELF = ""
 class Record(NamedTuple):
     format: int
     sites: dict[str, str]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether each site that it leaves out is stock. A migrated record cannot tell."""
+        return self.format > 1
+
+    @property
+    def promises_sharpness(self) -> bool:
+        return self.format > 2
 
 
 def write_record(signatures: Mapping[str, str], version: int = FORMAT_VERSION) -> Tensor:
@@ -46,9 +54,14 @@ def read_record(weights: Mapping[str, Tensor], prefix: str = "") -> Record | Non
 
 
 def recorded_owners(weights: Mapping[str, Tensor]) -> list[str]:
-    """The names of the backbones and layers that have a record."""
-    parts = (key.rpartition(".") for key in weights)
-    return [owner for owner, _, name in parts if name == RECORD_KEY]
+    """The names of the backbones and layers that have a complete record."""
+    return [
+        owner
+        for owner, dot, name in (key.rpartition(".") for key in weights)
+        if name == RECORD_KEY
+        and (record := read_record(weights, owner + dot))
+        and record.is_complete
+    ]
 
 
 def require_known_format(version: int, subject: str) -> None:

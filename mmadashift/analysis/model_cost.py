@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import torch
 from mmengine.analysis import FlopAnalyzer
-from mmengine.config import Config
 
-from ..engine.trained_model import build_model
+from ..backbones.building import build_model
+from ..config.preparation import Prepared
 
 
 class Cost(NamedTuple):
@@ -15,14 +15,13 @@ class Cost(NamedTuple):
     flops: int | None
 
 
-def count_cost(cfg: Config, shape: tuple[int, ...]) -> Cost:
-    """`shape` is one image's (C, H, W). A two-stage detector is counted up to its neck."""
-    model = build_model(cfg)
+def count_cost(prepared: Prepared, shape: tuple[int, ...]) -> Cost:
+    """`shape` is one image's (C, H, W)."""
+    model = build_model(prepared.cfg)
     # Some backbones freeze their stages only here.
     model.train()
     parameters = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    if hasattr(model, "roi_head"):
-        model.forward = model.extract_feat
+    model.forward = prepared.task.counted_forward(model)
     model.eval().requires_grad_(False)
     analyzer = FlopAnalyzer(model, torch.zeros(1, *shape))
     try:

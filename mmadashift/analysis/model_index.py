@@ -5,16 +5,12 @@ from typing import Any
 
 import yaml
 from mmengine.config import Config
-from mmengine.registry import init_default_scope
 
-from ..engine.activation_choice import choose_activation
-from ..engine.comparison_lists import select_row
+from ..config.options import Options, Purpose
+from ..config.preparation import prepare
 from ..shipped import shipped_configs, shipped_root
 from .model_cost import count_cost
 
-_COLLECTIONS = dict(
-    mmdet="Object Detection", mmseg="Semantic Segmentation", mmpretrain="Image Classification"
-)
 # By a word in the config's name: the data set, and the height and width to count at.
 _DATA = dict(
     person=("COCO", 192, 256),
@@ -32,14 +28,11 @@ def describe_config(path: Path) -> dict[str, Any]:
     """A comparison list is counted by its first row."""
     cfg = Config.fromfile(path)
     rows = list(cfg.get("rows", []))
-    row = select_row(cfg, rows[0] if rows else None)
-    init_default_scope(cfg.default_scope)
-    if "activation" in row:
-        choose_activation(cfg, row["activation"])
+    prepared = prepare(cfg, Options(Purpose.BUILD, row=rows[0] if rows else None))
     data, *size = next(facts for word, facts in _DATA.items() if word in path.stem)
-    cost = count_cost(cfg, (3, *size))
+    cost = count_cost(prepared, (3, *size))
     metadata = {
-        "Task": _COLLECTIONS[cfg.default_scope],
+        "Task": prepared.task.title,
         "Training Data": data,
         "Input": "{}x{}".format(*size),
         "Parameters": cost.parameters,

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from mmengine.model import BaseModule, PretrainedInit
+from mmengine.model import BaseModule
 from torch import nn
 
 from ..activations.record import FORMAT_VERSION, RECORD_KEY, write_record
+from ..activations.sites import Site
 from ..activations.swap.curves import curve_named
 from ..activations.swap.matching import Matcher
 from ..activations.swap.starts import hand_over
-from ..checkpoints.loading import load_backbone
+from ..checkpoints.loading import init_steps, is_pretrained, load_backbone
+from ..checkpoints.migration import migrate
 from ..checkpoints.reading import Weights, with_prefix, without_prefix
-from ..checkpoints.rules import Site, check_backbone_weights
+from ..checkpoints.rules import check_backbone_weights
 
 
 class CheckedBackbone(BaseModule):
@@ -41,14 +43,13 @@ class CheckedBackbone(BaseModule):
         if self.is_init:
             return
         configured = self.init_cfg
-        steps = [configured] if isinstance(configured, dict) else configured or []
-        pretrained = [step for step in steps if step["type"] in ("Pretrained", PretrainedInit)]
+        steps = init_steps(configured)
         # mmengine's own Pretrained needs the exact prefix, so it gets the other steps only.
-        others = [step for step in steps if step not in pretrained]
+        others = [step for step in steps if not is_pretrained(step)]
         self.init_cfg = others or list(self.default_init_cfg)
         super().init_weights()
         self.init_cfg = configured
-        for step in pretrained:
+        for step in filter(is_pretrained, steps):
             load_backbone(self, step.get("checkpoint"), step.get("prefix"))
 
     def _save_to_state_dict(self, destination: Weights, prefix: str, keep_vars: bool) -> None:
@@ -64,7 +65,7 @@ class CheckedBackbone(BaseModule):
 
     def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any) -> None:
         given = without_prefix(state_dict, prefix)
-        weights = dict(self.rename_weights(given))
+        weights = migrate(self.rename_weights(given))
         new = check_backbone_weights(self, weights)
         for site in self.activation_sites():
             hand_over(

@@ -1,6 +1,5 @@
 """The base of backbones that give each site an activation of its own."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,10 +9,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..activations.act_cfg import build_activation
 from ..activations.adashift import AdaShift
 from ..activations.schemes import LayerConfig
+from ..activations.sites import Site
 from ..activations.swap.matching import Matcher
 from ..activations.swap.passes import draws_apart
-from ..checkpoints.rules import Site
 from ..errors import InputError, refuse_unknown
+from ..signatures import option_names
 from .checked import CheckedBackbone
 
 
@@ -53,7 +53,7 @@ class SitedBackbone(CheckedBackbone):
                 layer = build_activation(config, channels=slot.channels, **self.layer_defaults)
                 _check_fit(layer, slot)
                 if isinstance(layer, AdaShift):
-                    layer.make_room_for(self.stock_curve)
+                    self.stock_curve.make_room_in(layer)
                 owner, _, name = slot.path.rpartition(".")
                 self.get_submodule(owner).add_module(name, layer)
         last_stage = max(slot.stage for slot in self.slots())
@@ -91,9 +91,7 @@ class SitedBackbone(CheckedBackbone):
 
 
 def refuse_unknown_options(backbone: nn.Module, options: Mapping[str, Any]) -> None:
-    classes = [kind for kind in type(backbone).__mro__ if issubclass(kind, nn.Module)]
-    known = [name for kind in classes for name in inspect.signature(kind.__init__).parameters]
-    refuse_unknown(options, known, type(backbone).__name__)
+    refuse_unknown(options, option_names(type(backbone)), type(backbone).__name__)
 
 
 def _check_fit(layer: nn.Module, slot: Slot) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 
+from ..activations.sites import HasSites
 from ..errors import InputError
 
 _RESNETS = dict(
@@ -43,8 +44,9 @@ def backbone_class(model: Mapping[str, Any]) -> Any:
     return kind
 
 
-def has_our_backbone(model: ConfigDict) -> bool:
-    return hasattr(backbone_class(model), "activation_sites")
+def has_our_backbone(model: Mapping[str, Any]) -> bool:
+    kind = backbone_class(model)
+    return isinstance(kind, type) and issubclass(kind, HasSites)
 
 
 def counterpart(model: ConfigDict) -> dict[str, Any] | None:
@@ -72,7 +74,7 @@ def counterpart(model: ConfigDict) -> dict[str, Any] | None:
     options = {key: value for key, value in options.items() if key in accepted}
     if our_type.startswith("AdaShiftResNet"):
         carried = {key: defaults[key] for key in _CARRIED_DEFAULTS}
-        if library == "mmdet":
+        if defaults["stem_channels"] is None:
             carried["stem_channels"] = options.get("base_channels", 64)
         options = carried | {key: value for key, value in options.items() if value is not None}
     return dict(type=our_type, **(options | implied))

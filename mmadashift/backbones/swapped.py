@@ -21,7 +21,7 @@ from ..activations.swap.tracing import Trace, trace
 from ..checkpoints.loading import refuse_foreign_layers
 from ..checkpoints.reading import without_prefix
 from ..errors import InputError, abridge
-from .stock_configs import backbone_class
+from .stock_configs import has_our_backbone
 
 # For a backbone that names no size of its own. Most take the first.
 _SIDES = (224, 256, 384, 512)
@@ -47,7 +47,7 @@ def SwappedModel(
             backbones.
     """
     backbone_cfg = options["backbone"] = copy.copy(options["backbone"])
-    is_ours = hasattr(backbone_class(options), "activation_sites")
+    is_ours = has_our_backbone(options)
     take = backbone_cfg.get if is_ours else backbone_cfg.pop
     strength, match = take("strength", None), take("match", True)
     model: Any = MODELS.build(dict(options, type=stock_type))

@@ -1,7 +1,8 @@
 """Puts a checkpoint's weights into a backbone or a whole model."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
@@ -11,18 +12,28 @@ from mmengine.model import PretrainedInit
 from torch import nn
 
 from ..activations.base import Activation
-from ..activations.record import RECORD_KEY, recorded_owners
+from ..activations.record import RECORD_KEY, recorded_owners, write_record
+from ..activations.sites import HasSites
 from ..errors import InputError, abridge
 from .authors import refuse_unconverted
-from .reading import Weights, is_format_1, read_checkpoint, with_prefix, without_prefix
-from .rules import check_backbone_weights, with_record
+from .protocol import Backbone, backbone_of, is_ours
+from .reading import Weights, read_checkpoint, with_prefix, without_prefix
+from .rules import check_backbone_weights
+
+_LAYER_KEY = re.compile(r"\.activate\.|\.shift\.out_norm\.")
+
+
+def is_pretrained(step: Mapping[str, Any]) -> bool:
+    return step["type"] in ("Pretrained", PretrainedInit)
+
+
+def init_steps(init_cfg: Any) -> list[Any]:
+    return [init_cfg] if isinstance(init_cfg, Mapping) else list(init_cfg or [])
 
 
 def pretrained_step(backbone_cfg: Mapping[str, Any]) -> Mapping[str, Any]:
     """The part of a backbone's `init_cfg` that names its starting weights; empty if none does."""
-    configured = backbone_cfg.get("init_cfg") or []
-    steps = [configured] if isinstance(configured, Mapping) else configured
-    return next((step for step in steps if step["type"] in ("Pretrained", PretrainedInit)), {})
+    return next(filter(is_pretrained, init_steps(backbone_cfg.get("init_cfg"))), {})
 
 
 def backbone_weights(weights: Weights, prefix: str | None = None) -> Weights:
@@ -38,18 +49,17 @@ def prefix_for_stock_backbone(weights: Weights) -> str | None:
     return "backbone." if without_prefix(weights, "backbone.") else None
 
 
-def load_backbone(backbone: Any, source: str | None, prefix: str | None = None) -> None:
-    weights = read_checkpoint(source)["state_dict"]
-    selected = backbone_weights(weights, prefix)
+def load_backbone(backbone: Backbone, source: str | None, prefix: str | None = None) -> None:
+    selected = backbone_weights(read_checkpoint(source)["state_dict"], prefix)
     with naming(source):
-        selected = _checked(backbone, selected, weights, trained=False)
+        selected = _checked(backbone, selected, trained=False)
         missing = backbone.load_state_dict(selected, strict=False).missing_keys
-    _log_unloaded(source, missing, _site_prefixes(backbone))
+    _log_unloaded(source, missing, _site_prefixes(backbone.named_modules()))
 
 
 def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
     """Give torchvision's and timm's keys the names that they have in an OpenMMLab model."""
-    if not hasattr(model, "backbone") or without_prefix(weights, "backbone."):
+    if backbone_of(model) is None or without_prefix(weights, "backbone."):
         return weights
     head = {k: v for k, v in weights.items() if k.startswith(("fc.", "head.fc."))}
     trunk = {key: value for key, value in weights.items() if key not in head}
@@ -62,10 +72,9 @@ def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
     return renamed
 
 
-def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool) -> None:
+def load_model(model: nn.Module, weights: Weights, source: str | None, *, trained: bool) -> None:
     """Load a whole model: all of it if `trained`, otherwise what fits, as a start for training."""
-    backbone = getattr(model, "backbone", None)
-    own, whole_file = model.state_dict(), weights
+    backbone, own = backbone_of(model), model.state_dict()
     weights = as_whole_model(model, weights)
     # A head for another number of classes starts afresh.
     reshaped = [
@@ -75,8 +84,8 @@ def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool
     ]
     with naming(source):
         fitting, selected = copy(weights), without_prefix(weights, "backbone.")
-        if hasattr(backbone, "activation_sites"):
-            selected = _checked(backbone, selected, whole_file, trained=trained)
+        if is_ours(backbone):
+            selected = _checked(backbone, selected, trained=trained)
             fitting[f"backbone.{RECORD_KEY}"] = selected[RECORD_KEY]
         else:
             refuse_unconverted(selected)
@@ -92,8 +101,8 @@ def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool
         for key in reshaped:
             del fitting[key]
         missing, unused = model.load_state_dict(fitting, strict=False)
-        # In a ConvModule; our backbones check their own sites.
-        if dropped := [key for key in unused if ".activate." in key and trained]:
+        # Those without a record; our backbones check their own sites.
+        if dropped := [key for key in unused if trained and _LAYER_KEY.search(key)]:
             raise InputError(
                 f"It has activations that the model lacks: {abridge(dropped)}. "
                 "Set the act_cfg that it was trained with."
@@ -108,16 +117,13 @@ def load_model(model: nn.Module, weights: Weights, source: str, *, trained: bool
                 f"It has no weights for {abridge(missing)}. "
                 "Give the checkpoint of a whole model trained with this config."
             )
-    _log_unloaded(source, missing, _site_prefixes(model))
+    _log_unloaded(source, missing, _site_prefixes(model.named_modules()))
 
 
 def refuse_foreign_layers(model: nn.Module, weights: Weights) -> None:
     """Raise if the weights record one of our layers where the model has none."""
-    ours = {
-        name
-        for name, module in model.named_modules(remove_duplicate=False)
-        if isinstance(module, Activation) or hasattr(module, "activation_sites")
-    }
+    modules = model.named_modules(remove_duplicate=False)
+    ours = {name for name, module in modules if _has_sites_or_is_one(module)}
     if foreign := [name or "the backbone" for name in recorded_owners(weights) if name not in ours]:
         raise InputError(
             f"It has activations that the model lacks, in {abridge(foreign)}. Give the scheme "
@@ -126,28 +132,33 @@ def refuse_foreign_layers(model: nn.Module, weights: Weights) -> None:
         )
 
 
-def _checked(backbone: Any, selected: Weights, whole_file: Weights, *, trained: bool) -> Weights:
-    renamed = backbone.rename_weights(selected)
-    recorded = with_record(backbone, renamed, is_format_1=is_format_1(whole_file))
+def _checked(backbone: Backbone, selected: Weights, *, trained: bool) -> Weights:
+    # Our reader has migrated the file, so weights without a record are stock ones.
+    recorded = {RECORD_KEY: write_record({})} | backbone.rename_weights(selected)
     check_backbone_weights(backbone, recorded, trained=trained)
     return recorded
 
 
-def has_our_layers(backbone: Any) -> bool:
+def has_our_layers(backbone: nn.Module | None) -> bool:
     """Such a backbone's own starting weights are not fetched when a whole model is loaded."""
-    parts = backbone.modules() if isinstance(backbone, nn.Module) else ()
-    return hasattr(backbone, "activation_sites") or any(isinstance(m, Activation) for m in parts)
+    return any(map(_has_sites_or_is_one, backbone.modules() if backbone is not None else ()))
+
+
+def _has_sites_or_is_one(module: nn.Module) -> bool:
+    return isinstance(module, Activation | HasSites)
 
 
 def _waiting_layers(model: nn.Module) -> list[str]:
-    return [name for name, module in model.named_modules() if getattr(module, "stand_in", None)]
+    return [name for name, m in model.named_modules() if isinstance(m, Activation) and m.stand_in]
 
 
-def _site_prefixes(model: nn.Module) -> tuple[str, ...]:
-    names = [name for name, module in model.named_modules() if isinstance(module, Activation)]
-    for name, module in model.named_modules():
-        sites: Any = getattr(module, "activation_sites", list)()
-        names += [f"{name}.{site.name}".lstrip(".") for site in sites]
+def _site_prefixes(modules: Iterable[tuple[str, nn.Module]]) -> tuple[str, ...]:
+    names = []
+    for name, module in modules:
+        if isinstance(module, Activation):
+            names.append(name)
+        elif isinstance(module, HasSites):
+            names += [f"{name}.{site.name}".lstrip(".") for site in module.activation_sites()]
     return tuple(f"{name}." for name in names)
 
 

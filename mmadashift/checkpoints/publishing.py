@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .work_dir import replacing
+from ..files import replacing
 
 # CLASSES and PALETTE are where OpenMMLab 1.x kept them.
 _KEPT_META = ("dataset_meta", "CLASSES", "PALETTE", "epoch", "iter")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..activations.record import require_known_format
 from ..errors import InputError
+from .migration import migrate
 
 Weights = dict[str, Tensor]
 
@@ -56,19 +57,12 @@ def read_checkpoint(source: str | None, map_location: Any = "cpu") -> dict[str, 
         raise InputError(f"{source} holds no model weights.")
     if not isinstance(checkpoint.get("meta"), dict):
         checkpoint["meta"] = {}
-    require_known_format(checkpoint["meta"].get("mmadashift", {}).get("format", 1), source)
+    if declared := checkpoint["meta"].get("mmadashift", {}).get("format"):
+        require_known_format(declared, source)
     weights = OrderedDict((key.removeprefix("module."), value) for key, value in stored.items())
     # Some modules choose how to read their keys by the versions recorded here.
     vars(weights)["_metadata"] = getattr(stored, "_metadata", {})
-    return {**checkpoint, "state_dict": weights}
-
-
-def is_format_1(weights: Weights) -> bool:
-    """Whether a state dict, with torch's metadata, has an AdaShiftResNet from before the record."""
-    modules = getattr(weights, "_metadata", {})
-    site = "layer1.0.act3"
-    backbones = [name.removesuffix(site).rstrip(".") for name in modules if name.endswith(site)]
-    return any(modules.get(name, {}).get("version") == 1 for name in backbones)
+    return {**checkpoint, "state_dict": weights if declared else migrate(weights)}
 
 
 def without_prefix(weights: Weights, prefix: str) -> Weights:

@@ -4,40 +4,22 @@ Under a layer that is not matched to them, weights score nothing until they are 
 recover only where the layer and its norm can learn.
 """
 
-from typing import Any, NamedTuple
-
 from torch import nn
 
 from ..activations.adashift import AdaShift
-from ..activations.record import RECORD_KEY, Record, read_record, write_record
-from ..activations.swap.curves import Curve
+from ..activations.record import Record, read_record
+from ..activations.sites import Site
+from ..activations.swap.curves import Curve, curve_named
 from ..activations.swap.origins import is_waiting, learned, recorded_curve, require_sharpness
 from ..activations.swap.starts import unmatched_advice
 from ..errors import InputError, abridge
 from .authors import CONVERT, refuse_unconverted
+from .protocol import Backbone
 from .reading import Weights, without_prefix
-
-# The one layer of ours in checkpoint format 1, which had no record.
-_FORMAT_1_KEYS = {"shift.out_norm.weight", "shift.out_norm.bias"}
-_FORMAT_1_SIGNATURE = "AdaShift(GlobalShift, SigmoidGate)"
-
-
-class Site(NamedTuple):
-    """One activation of a backbone. The stem is stage 0."""
-
-    name: str
-    stage: int
-    activation: nn.Module
-    frozen: bool
-    frozen_norm: bool
-
-    @property
-    def signature(self) -> str:
-        return getattr(self.activation, "signature", type(self.activation).__name__)
 
 
 def check_backbone_weights(
-    backbone: Any, weights: Weights, *, trained: bool = False
+    backbone: Backbone, weights: Weights, *, trained: bool = False
 ) -> dict[Site, Curve | None]:
     """Raise unless the weights can start `backbone` or, if `trained`, be used as they are.
 
@@ -58,7 +40,7 @@ def check_backbone_weights(
             origins[site] = stock
         if origins[site] != site.signature or _misses_its_own(site, entries):
             is_stock = origins[site] == stock
-            new[site] = backbone.stock_curve if is_stock else recorded_curve(origins[site], entries)
+            new[site] = curve_named(stock) if is_stock else recorded_curve(origins[site], entries)
         else:
             require_sharpness(site.activation, entries, record, site.name)
     if not new:
@@ -74,27 +56,14 @@ def check_backbone_weights(
     return new
 
 
-def with_record(backbone: Any, weights: Weights, *, is_format_1: bool) -> Weights:
-    """Weights without a record are stock ones or in format 1, and only their file tells which."""
-    if RECORD_KEY in weights:
-        return weights
-    signatures = {}
-    for site in backbone.activation_sites():
-        if _stored(site, weights):
-            signatures[site.name] = _origin(site, weights, None, "")
-        elif is_format_1 and not learned(site.activation.state_dict()):
-            signatures[site.name] = site.signature
-    return {**weights, RECORD_KEY: write_record(signatures, version=1)}
-
-
 def _origin(site: Site, weights: Weights, record: Record | None, stock: str) -> str:
-    if record is not None:
-        return record.sites.get(site.name, stock)
-    keys = _stored(site, weights).keys()
-    if keys == _FORMAT_1_KEYS:
-        return _FORMAT_1_SIGNATURE
-    # Format 1 could have any of torch's layers, so such a site has the benefit of the doubt.
-    return site.signature if keys or not site.activation.state_dict() else stock
+    """The activation that the weights had here. Where nothing tells, the site's own."""
+    if record and site.name in record.sites:
+        return record.sites[site.name]
+    own = site.activation.state_dict()
+    # With no record, another loader than ours has brought them.
+    may_be_own = not own if record is None else not (record.is_complete or learned(own))
+    return site.signature if may_be_own or _stored(site, weights) else stock
 
 
 def _misses_its_own(site: Site, entries: Weights) -> bool:
@@ -104,7 +73,7 @@ def _misses_its_own(site: Site, entries: Weights) -> bool:
     return not site.activation.state_dict() and bool((entries["sharpness"] != 1).any())
 
 
-def _check_layers(backbone: Any, sites: list[Site], weights: Weights) -> None:
+def _check_layers(backbone: Backbone, sites: list[Site], weights: Weights) -> None:
     activations = tuple(f"{site.name}." for site in sites)
     shapes = {
         f"{name}.weight": tuple(module.weight.shape)
@@ -127,7 +96,7 @@ def _check_layers(backbone: Any, sites: list[Site], weights: Weights) -> None:
                 f"{tuple(weights[key].shape)} in the checkpoint. {advice}"
             )
     # A deeper network fills every convolution too, with layers that belong elsewhere.
-    stages = {name for name, _ in backbone.named_children()}
+    stages = {name for name, _ in backbone.named_modules()}
     own = backbone.state_dict()
     surplus = [
         key
@@ -170,7 +139,9 @@ def _check_stored_activations(origins: dict[Site, str], weights: Weights) -> Non
             )
 
 
-def _check_can_learn(backbone: Any, new: dict[Site, Curve | None], origin: str, stock: str) -> None:
+def _check_can_learn(
+    backbone: Backbone, new: dict[Site, Curve | None], origin: str, stock: str
+) -> None:
     if frozen := [site for site in new if site.frozen]:
         remedy = (
             f"keep {stock} in the frozen stages (model.backbone.stock_stages={frozen[-1].stage})"

@@ -1,9 +1,6 @@
-"""The checkpoints in a work folder: writing one so that no crash leaves half, and finding them."""
+"""The checkpoints in a work folder, and which of them a run continues from."""
 
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import InputError
@@ -14,22 +11,14 @@ RESUME_ADVICE = "Earlier checkpoints are untouched. Mend that, and continue with
 _NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)\.pth")
 
 
-@contextmanager
-def replacing(target: Path, advice: str = "") -> Iterator[Path]:
-    """Give a path to write to. Once that is whole and on the disk, it becomes `target`."""
-    partial = target.with_name(f".{target.name}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        _flush(partial)
-        partial.replace(target)
-        if os.name == "posix":
-            _flush(target.parent)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}. {advice}") from error
-    finally:
-        if partial.is_file():
-            partial.unlink()
+def resume_point(work_dir: Path, resume: bool, named: str | None) -> str | None:
+    """The checkpoint that a run in this folder continues from, or None for a new run.
+
+    Raises if the run would write over the checkpoints of another.
+    """
+    source = (named or latest_checkpoint(work_dir)) if resume else None
+    _protect_earlier_run(work_dir, source)
+    return source
 
 
 def latest_checkpoint(work_dir: Path) -> str | None:
@@ -45,8 +34,7 @@ def latest_checkpoint(work_dir: Path) -> str | None:
     return str(work_dir / last[0]) if last else recorded or None
 
 
-def protect_earlier_run(work_dir: Path, resume_from: str | None) -> None:
-    """Raise if training here would write over the checkpoints of another run."""
+def _protect_earlier_run(work_dir: Path, resume_from: str | None) -> None:
     latest = latest_checkpoint(work_dir)
     if not latest and not any(work_dir.glob("best_*.pth")):
         return
@@ -56,11 +44,3 @@ def protect_earlier_run(work_dir: Path, resume_from: str | None) -> None:
             f"{work_dir} holds the checkpoints of an earlier run. "
             "Continue it with --resume, or choose another --work-dir."
         )
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,13 +1,12 @@
 """The `mmadashift` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .. import __version__
 from ..errors import InputError
+from ..version import __version__
 
 COMMANDS = {
     "train": "train a detector, segmentor or classifier",
@@ -45,14 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         # From a loader's worker it comes at the end of that worker's traceback.
         print(f"error: {str(error).rpartition('InputError: ')[2].strip()}", file=sys.stderr)
-        return 1
-    except TypeError as error:
-        misspelt = re.search(
-            r"(\w+)\.__init__\(\) got an unexpected keyword argument (\S+')", str(error)
-        )
-        if not misspelt:
-            raise
-        print("error: {} has no option {}.".format(*misspelt.groups()), file=sys.stderr)
         return 1
     except ImportError as error:
         print(

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
-from ..engine.onnx_export import export_onnx
-from ..engine.trained_model import load_trained
+from ..apis.onnx_export import export_onnx
+from ..apis.trained_model import load_trained
+from ..config.options import Purpose
 from ..errors import InputError
-from .configs import add_config_arguments, load_config, positive_integer
+from .arguments import add_config_arguments, positive_integer, prepared_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +31,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"OUT must name a .onnx file, got {args.out}")
     if min(args.size) < 64:
         raise InputError("--size must be at least 64, so that the last map has several pixels.")
-    cfg = load_config(args)
-    trained = load_trained(
-        cfg, args.checkpoint, torch.device("cpu"), follow_activation=bool(args.activation)
-    )
-    for shape, error in export_onnx(trained, cfg.default_scope, args.size, args.out).items():
+    with prepared_for(Purpose.PREDICT, args) as prepared:
+        errors = export_onnx(load_trained(prepared, torch.device("cpu")), args.size, args.out)
+    for shape, error in errors.items():
         print(f"ONNX Runtime agrees with PyTorch to {error:.1e} at {'×'.join(map(str, shape))}.")
     print(f"Wrote {args.out}")

@@ -1,24 +1,22 @@
 """The base of data sets that check their files before training, and name one that fails later."""
 
 import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.dataset import BaseDataset
 from mmengine.dist import get_dist_info
 from mmengine.fileio import get
-from mmengine.logging import print_log
 
 from ..errors import InputError, abridge
+from ..progress import progress
 from .image_files import displayed_size
 
 Item = dict[str, Any]
 
 # All of COCO's training images, and an even sample of a larger set.
 _MAX_HEADERS = 120_000
-_SECONDS_BETWEEN_REPORTS = 3
 
 
 class CheckedFiles(BaseDataset):
@@ -84,16 +82,11 @@ class CheckedFiles(BaseDataset):
         return lines
 
 
-def share_of_rank(items: Sequence[Item], at_most: int, activity: str) -> Iterator[Item]:
-    """This rank's part of an even sample, with a line of progress now and then."""
+def share_of_rank(items: Sequence[Item], at_most: int, activity: str) -> Iterable[Item]:
+    """This rank's part of an even sample, with a progress bar."""
     rank, world_size = get_dist_info()
     share = items[:: math.ceil(len(items) / at_most)][rank::world_size]
-    reported = time.monotonic()
-    for done, item in enumerate(share):
-        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-            print_log(f"{activity}: {done:,} of {len(share):,}", "current")
-            reported = time.monotonic()
-        yield item
+    return progress(share, activity, unit=" files", disable=rank > 0)
 
 
 def _subset(items: list[Item], indices: int | Sequence[int] | None) -> list[Item]:

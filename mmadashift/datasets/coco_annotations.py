@@ -4,13 +4,13 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mmengine.fileio import get
 from mmengine.logging import print_log
 
-from ..errors import InputError, abridge
+from ..errors import InputError, abridge, suggest
 
 Annotations = dict[str, Any]
 BackendArgs = dict[str, Any] | None
@@ -106,3 +106,17 @@ def _fit_box(annotation: dict[str, Any], width: float, height: float, path: str)
 def _require_unique(values: Iterable[Any], kind: str, path: str) -> None:
     if repeated := [repr(value) for value, count in Counter(values).items() if count > 1]:
         raise InputError(f"{path} has the {kind} {abridge(repeated)} more than once.")
+
+
+def category_ids(content: Annotations, classes: Sequence[str], path: str) -> list[Any]:
+    """Each class's id in the file, or None. Either side may have more classes, but not both."""
+    ids = {category["name"]: category["id"] for category in content["categories"]}
+    absent = [name for name in classes if name not in ids]
+    unused = [name for name in ids if name not in classes]
+    if absent and unused:
+        raise InputError(
+            f"{path} has no class {absent[0]!r}.{suggest(absent[0], unused)}\n"
+            f"The model's classes: {abridge(list(classes), 100)}\n"
+            f"The file's classes: {abridge(list(ids), 100)}"
+        )
+    return [ids.get(name) for name in classes]

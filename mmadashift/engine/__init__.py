@@ -1,1 +1,1 @@
-"""Running the three tasks: runner, losses, metrics and prediction."""
+"""The runner: seeding, exact resume and the scaled rate. Its hooks are in `hooks`."""

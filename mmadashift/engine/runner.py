@@ -15,22 +15,26 @@ from mmengine.runner import BaseLoop, Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
-from .. import __version__
 from ..activations.record import FORMAT_VERSION
 from ..checkpoints.loading import as_whole_model, has_our_layers, load_model, pretrained_step
+from ..checkpoints.protocol import backbone_of, is_ours
 from ..checkpoints.reading import read_checkpoint
-from ..checkpoints.work_dir import RESUME_ADVICE, latest_checkpoint, protect_earlier_run, replacing
+from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
 from ..datasets.stand_ins import type_name, use_checked_types
 from ..errors import InputError
-from .activation_log import ActivationLogHook
+from ..files import replacing
+from ..version import __version__
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
-from .finite_loss import FiniteLossHook, require_finite_weights
-from .frozen_activations import FrozenActivationHook
-from .pwlu_warmup import PWLUWarmUpHook
-from .repeatability import OwedValidationHook, RepeatabilityHook
+from .hooks.activation_log import ActivationLogHook
+from .hooks.finite_loss import FiniteLossHook, require_finite_weights
+from .hooks.frozen_activations import FrozenActivationHook
+from .hooks.pwlu_warmup import PWLUWarmUpHook
+from .hooks.repeatability import OwedValidationHook, RepeatabilityHook
 from .seeded_loading import SeededBatches
 from .weight_decay import exempt_activations
+
+_OUR_HOOKS = dict(CheckpointHook="SafeCheckpointHook", LoggerHook="FirstRankLoggerHook")
 
 
 class AdaShiftRunner(Runner):
@@ -117,8 +121,8 @@ class AdaShiftRunner(Runner):
         )
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
-        if isinstance(hook, dict) and type_name(hook) == "CheckpointHook":
-            hook = {**hook, "type": "SafeCheckpointHook"}
+        if isinstance(hook, dict) and type_name(hook) in _OUR_HOOKS:
+            hook = {**hook, "type": _OUR_HOOKS[type_name(hook)]}
         super().register_hook(hook, priority)
 
     def build_train_loop(self, loop: Any) -> Any:
@@ -133,11 +137,9 @@ class AdaShiftRunner(Runner):
         return super().build_train_loop(loop)
 
     def train(self) -> nn.Module:
-        work_dir = Path(self.work_dir)
-        if self._resume:
-            self._load_from = self._load_from or latest_checkpoint(work_dir)
-        self._resume = self._resume and self._load_from is not None
-        protect_earlier_run(work_dir, self._load_from if self._resume else None)
+        # A stock script has not settled this beforehand.
+        source = resume_point(Path(self.work_dir), self._resume, self._load_from)
+        self._resume, self._load_from = bool(source), source or self._load_from
         self._starts_training = not self._resume
         for hook in (FiniteLossHook(), PWLUWarmUpHook(), FrozenActivationHook()):
             self.register_hook(hook)
@@ -157,7 +159,7 @@ class AdaShiftRunner(Runner):
                 loop.dataloader._iterator = None
 
     def _init_model_weights(self) -> None:
-        backbone: Any = getattr(self._bare_model(), "backbone", None)
+        backbone: Any = backbone_of(self._bare_model())
         if self._load_from and has_our_layers(backbone) and pretrained_step(vars(backbone)):
             # The checkpoint replaces the starting weights, so do not fetch them.
             backbone.init_cfg = None
@@ -221,10 +223,9 @@ class AdaShiftRunner(Runner):
 
     def _norms_learn(self) -> bool | None:
         """None unless the backbone is ours."""
-        sites: Any = getattr(
-            getattr(self._bare_model(), "backbone", None), "activation_sites", None
-        )
-        return sites and not all(site.frozen_norm for site in sites())
+        if not is_ours(backbone := backbone_of(self._bare_model())):
+            return None
+        return not all(site.frozen_norm for site in backbone.activation_sites())
 
     def _bare_model(self) -> nn.Module:
         model = self.model.module if self.distributed else self.model

@@ -4,14 +4,14 @@ So the number of workers changes nothing, and a resumed run skips indices instea
 """
 
 import itertools
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.dist import get_rank
 from torch.utils.data import DataLoader
+
+from ..datasets.random_state import seed_host
 
 # What a seed is for, so that no two uses share one.
 LOADING, STEPPING = range(2)
@@ -20,12 +20,6 @@ LOADING, STEPPING = range(2)
 def derive_seed(run_seed: int, purpose: int, *position: int) -> int:
     sequence = np.random.SeedSequence(run_seed, spawn_key=(purpose, get_rank(), *position))
     return int(sequence.generate_state(1, np.uint64)[0])
-
-
-def seed_host(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(divmod(seed, 2**32))
-    torch.default_generator.manual_seed(seed)
 
 
 class _Batch(list[Any]):

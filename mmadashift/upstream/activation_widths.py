@@ -18,7 +18,7 @@ def apply(registries: ModuleType) -> None:
         if "channels" not in options and (placeholder := _placeholder_for(options, registry)):
             return placeholder
         built = stock(cfg, registry, default_args)
-        if sizing := sys.modules.get("mmadashift.activations.swap.sizing"):
+        if sizing := sys.modules.get("mmadashift.backbones.sizing"):
             sizing.size_after_build(built)
         return built
 
@@ -42,6 +42,6 @@ def _placeholder_for(options: dict[str, Any], registry: Any) -> Any:
     width = inspect.signature(kind).parameters.get("channels")
     if width is None or width.default is not width.empty:
         return None
-    from ..activations.swap.sizing import Unsized
+    from ..backbones.sizing import Unsized
 
     return Unsized(kind, options)

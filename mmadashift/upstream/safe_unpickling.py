@@ -11,13 +11,15 @@ from pickle import UnpicklingError
 from types import ModuleType
 from typing import Any
 
+from ..version import release_of
+
 _STATISTICS = ("min", "max", "mean", "current")
 
 
 def torch_restricts_unpickling() -> bool:
     import torch
 
-    return torch.__version__ >= (2, 6)  # type: ignore[operator]
+    return release_of(torch.__version__) >= (2, 6)
 
 
 def apply(checkpoint_module: ModuleType) -> None:

@@ -8,8 +8,8 @@ from mmpretrain.models import ResNet
 from PIL import Image
 
 from mmadashift import AdaShiftResNet
-from mmadashift.analysis.benchmark import Result
-from mmadashift.analysis.benchmark_report import summarise
+from mmadashift.analysis.benchmark.report import summarise
+from mmadashift.analysis.benchmark.timing import Result
 
 from ..tiny import run
 

@@ -7,7 +7,7 @@ from mmengine.registry import MODELS, init_default_scope
 from mmadashift import AdaShiftConvNeXt
 from mmadashift.checkpoints.loading import load_model
 from mmadashift.checkpoints.reading import read_checkpoint
-from mmadashift.cli.configs import find_config
+from mmadashift.config.reading import find_config
 from mmadashift.errors import InputError
 
 from .comparing import randomised

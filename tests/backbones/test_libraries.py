@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_flatten
 
 from mmadashift import AdaShiftB
-from mmadashift.engine.activation_choice import choose_activation
+from mmadashift.config.activation import choose_activation
 from mmadashift.errors import InputError
 
 from .narrow import BACKBONES, UNBUILDABLE

@@ -6,7 +6,8 @@ import pytest
 import torch
 from mmengine.registry import MODELS
 from mmengine.runner import load_checkpoint
-from safetensors.torch import load_file
+from mmpretrain.models.backbones.resnet import Bottleneck, ResNet
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torchvision.models import resnet
 
@@ -139,3 +140,39 @@ def test_a_later_format_asks_for_an_upgrade():
     )
     with pytest.raises(InputError, match=r"new\.pth has checkpoint format 4.*Upgrade"):
         read_checkpoint("new.pth")
+
+
+def test_format_1_is_known_by_its_keys_in_a_file_without_metadata():
+    checkpoint, model = torch.load(FORMAT_1), format_1_model()
+    save_file(dict(checkpoint["state_dict"]), "bare.safetensors")
+    load_model(model, read_checkpoint("bare.safetensors")["state_dict"], "bare", trained=True)
+    torch.testing.assert_close(model.backbone(checkpoint["input"])[-1], checkpoint["output"])
+
+
+def test_format_1_with_torchs_layers_alone_is_known_by_its_modules():
+    weights = torch.load(FORMAT_1)["state_dict"]
+    for key in [key for key in weights if ".shift." in key]:
+        del weights[key]
+    torch.save(weights, "silu.pth")
+    torch.save(dict(weights), "stock.pth")
+    backbone = AdaShiftResNet(14, dict(type="SiLU"), **TWO_STAGES)
+    model = nn.ModuleDict(dict(backbone=backbone))
+    load_model(model, read_checkpoint("silu.pth")["state_dict"], "silu.pth", trained=True)
+    with pytest.raises(InputError, match="stock weights"):
+        load_model(model, read_checkpoint("stock.pth")["state_dict"], "stock.pth", trained=True)
+
+
+def test_timms_resnet_is_not_taken_for_format_1():
+    timm = pytest.importorskip("timm")
+    weights = timm.create_model("resnet14t", drop_path_rate=0.1).state_dict()
+    torch.save(weights, "timm.pth")
+    assert read_checkpoint("timm.pth")["state_dict"].keys() == weights.keys()
+
+
+def test_a_stock_backbone_does_not_drop_the_shifts_of_format_1():
+    class Narrow(ResNet):
+        arch_settings = {14: (Bottleneck, (1, 1, 1, 1))}  # noqa: RUF012
+
+    model = nn.ModuleDict(dict(backbone=Narrow(14, out_indices=(1,), **TWO_STAGES)))
+    with pytest.raises(InputError, match="activations that the model lacks"):
+        load_model(model, read_checkpoint(FORMAT_1)["state_dict"], FORMAT_1, trained=True)

@@ -16,10 +16,12 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 from PIL import Image
 
-from mmadashift.cli.configs import read_config
-from mmadashift.datasets.locations import set_data_root
+from mmadashift.apis.trained_model import load_trained
+from mmadashift.config.data import set_data_root
+from mmadashift.config.options import Options, Purpose
+from mmadashift.config.preparation import prepare
+from mmadashift.config.reading import read_config
 from mmadashift.datasets.shapes import CLASSES, write_shapes
-from mmadashift.engine.trained_model import load_trained
 
 from ..tiny import CONFIGS, forget_earlier_runs, run, weights_of
 
@@ -43,7 +45,8 @@ def train_stock(ours, backbone):
 
 
 def assert_same_predictions(runner, ours, checkpoint):
-    model = load_trained(copy.deepcopy(ours), checkpoint, torch.device("cpu")).model
+    prepared = prepare(ours, Options(Purpose.PREDICT, checkpoint=checkpoint))
+    model = load_trained(prepared, torch.device("cpu")).model
     batch = next(iter(runner.val_dataloader))
     runner.model.eval()
     with torch.no_grad():

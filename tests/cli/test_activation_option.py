@@ -11,8 +11,9 @@ from mmengine.registry import MODELS, init_default_scope
 from pycocotools import mask as coco_masks
 
 from mmadashift.backbones.stock_configs import counterpart
-from mmadashift.cli.configs import find_config
-from mmadashift.engine.activation_choice import adapt_to_start, choose_activation
+from mmadashift.config.activation import choose_activation
+from mmadashift.config.frozen_stages import adapt_to_start
+from mmadashift.config.reading import find_config
 
 from ..backbones.comparing import assert_same_outputs
 from ..stock import CONFIGS, stock_config, stock_model

@@ -11,9 +11,9 @@ from mmengine.config import Config
 from mmengine.hooks import Hook
 
 from mmadashift.analysis.comparison import execution
-from mmadashift.cli.configs import read_config
-from mmadashift.engine.comparison_lists import published_scores
-from mmadashift.engine.curves import CurveHook, read_curves
+from mmadashift.config.comparison_lists import published_scores
+from mmadashift.config.reading import read_config
+from mmadashift.engine.hooks.curves import CurveHook, read_curves
 
 from ..engine.running import train
 from ..stock import stock_config, stock_model
@@ -156,7 +156,7 @@ def test_real_processes_run_under_torchrun(projects, capsys):
     launch = ["--launcher", "pytorch", "--launcher-args=--standalone --nproc-per-node 2"]
     assert compare(projects["imagenet"], "--activations", "silu", "--seeds", 1, *launch) == 0
     assert "GPU number: 2" in Path("work/silu/output.log").read_text()
-    assert "[1.0 of 1 runs] silu, seed 0: finished" in capsys.readouterr().out
+    assert "silu, seed 0: finished" in capsys.readouterr().out
 
 
 def test_a_shipped_config_finds_the_papers_scores():

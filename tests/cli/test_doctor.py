@@ -1,4 +1,9 @@
+from importlib.metadata import metadata
+
 import pytest
+from packaging.specifiers import SpecifierSet
+
+from mmadashift.analysis.environment import CHECKS
 
 from ..tiny import run, run_python
 
@@ -11,9 +16,22 @@ def test_this_environment_works(capsys):
     assert "skip" not in report
 
 
+@pytest.mark.parametrize("minor", range(9, 16))
+def test_it_approves_the_pythons_that_the_metadata_names(minor, monkeypatch, capsys):
+    is_named = f"3.{minor}" in SpecifierSet(metadata("mmadashift")["Requires-Python"])
+    monkeypatch.setattr("mmadashift.cli.doctor.CHECKS", CHECKS[:1])
+    monkeypatch.setattr("platform.python_version", lambda: f"3.{minor}.1")
+    assert (run("doctor") == 0) == is_named
+    assert ("use Python 3.10 to 3.13" in capsys.readouterr().out) != is_named
+
+
 @pytest.mark.parametrize(
     ("module", "remedy"),
-    [("cv2", "opencv-python-headless"), ("torch", "pytorch.org"), ("ftfy", "ftfy regex")],
+    [
+        ("cv2", "opencv-python-headless"),
+        ("torch", "pytorch.org"),
+        pytest.param("ftfy", "ftfy regex", marks=pytest.mark.slow),
+    ],
 )
 def test_a_broken_library_gets_its_remedy(tmp_path, module, remedy):
     (tmp_path / f"{module}.py").write_text("raise ImportError('cannot open shared object')")

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mmadashift.checkpoints.reading import is_format_1
+from mmadashift.activations.record import read_record
 
 from ..tiny import ROOT, assert_same_weights, run, run_python, weights_of
 
@@ -37,4 +37,4 @@ assert "mmadashift" not in sys.modules
 
 def test_format_1_stays_recognisable():
     assert run("publish", ROOT / "tests/checkpoints/released/format_1.pth", "out.pth") == 0
-    assert is_format_1(weights_of(*Path().glob("out-*.pth")))
+    assert read_record(weights_of(*Path().glob("out-*.pth")), "backbone.").format == 1

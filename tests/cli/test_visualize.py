@@ -8,9 +8,9 @@ from PIL import Image
 from torch.nn import functional
 
 from mmadashift import AdaShiftResNet
-from mmadashift.analysis.inspection import choose_layers, observe
-from mmadashift.cli import visualize
-from mmadashift.engine.trained_model import build_model
+from mmadashift.analysis.visualization import figures
+from mmadashift.analysis.visualization.watching import choose_layers, observe
+from mmadashift.backbones.building import build_model
 
 from ..tiny import BACKBONE, run
 
@@ -21,8 +21,8 @@ def written():
 
 def test_each_task_draws_on_the_image_that_the_network_saw(project, monkeypatch):
     Image.new("RGB", (120, 60), (200, 100, 30)).save("photo.png")
-    shown, draw = [], visualize.draw_layer
-    monkeypatch.setattr(visualize, "draw_layer", lambda *given: shown.append(given) or draw(*given))
+    shown, draw = [], figures.draw_layer
+    monkeypatch.setattr(figures, "draw_layer", lambda *given: shown.append(given) or draw(*given))
     arguments = [project.config, project.checkpoint, "photo.png", "--layers", "layer2.0.act3"]
     assert run("visualize", *arguments) == 0
     assert written() == ["backbone.layer2.0.act3.png"]

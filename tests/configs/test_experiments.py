@@ -13,7 +13,7 @@ from mmengine.structures import PixelData
 from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
 
-from mmadashift.engine.comparison_lists import select_row
+from mmadashift.config.comparison_lists import select_row
 from mmadashift.shipped import shipped_configs
 
 from ..tiny import experiment, read_shipped, run

@@ -9,7 +9,7 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DATASETS, MODELS, RUNNERS
 
 from mmadashift import AdaShiftB
-from mmadashift.datasets.locations import set_data_root
+from mmadashift.config.data import set_data_root
 
 from ..tiny import TASKS, experiment
 

@@ -13,7 +13,6 @@ from PIL import Image
 
 from mmadashift import CheckedClassDataset, CheckedSegDataset
 from mmadashift.datasets import checked, segmentation
-from mmadashift.engine import predictor
 from mmadashift.errors import InputError
 
 from ..tiny import run, write_imagenet
@@ -188,7 +187,9 @@ def test_a_large_image_is_segmented_small_and_reported_at_its_own_size(projects,
     small = Image.open(project.val_images[0])
     small.save("small.png")
     small.resize((small.width * 2, small.height * 2), Image.NEAREST).save("large.png")
-    monkeypatch.setattr(predictor, "MAX_SEGMENTED_PIXELS", small.width * small.height)
+    monkeypatch.setattr(
+        "mmadashift.tasks.segmentation.task.MAX_PIXELS_AT_ONCE", small.width * small.height
+    )
     assert run("predict", project.config, project.checkpoint, "small.png", "large.png") == 0
     masks = [
         np.asarray(Image.open(f"predictions/{name}_labels.png")) for name in ("small", "large")

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmadashift.engine.bilinear import RepeatableBilinear
+from mmadashift.tasks.segmentation.bilinear import RepeatableBilinear
 
 from .running import train
 

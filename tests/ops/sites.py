@@ -51,7 +51,7 @@ class Site(nn.Module):
         self.layer = MODELS.build(dict(LAYERS[layer], channels=channels))
         if isinstance(self.layer, AdaShift) and curve:
             stock, values = CURVES[curve]
-            self.layer.make_room_for(curve_of(stock))
+            curve_of(stock).make_room_in(self.layer)
             self.layer.set_curve(**values)
         kinds = [norm, shortcut or "none"] if shortcut or self.layer.needs_shortcut else [norm]
         self.norms = nn.ModuleList(NORMS[kind](channels) for kind in kinds)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
+from torch.torch_version import TorchVersion
 
 from mmadashift.upstream.safe_unpickling import torch_restricts_unpickling
 
@@ -25,3 +26,12 @@ def test_getattr_reaches_nothing_else(look_up):
     torch.save(LooksUp(), "a.pth")
     with pytest.raises(UnpicklingError, match="not allowed"):
         CheckpointLoader.load_checkpoint("a.pth")
+
+
+@pytest.mark.parametrize(
+    ("version", "restricts"),
+    [("2.5.1+cu124", False), ("2.6.0a0+ecf3bae40a.nv25.01", True), ("2.10.0", True)],
+)
+def test_a_containers_alpha_counts_as_its_release(version, restricts, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion(version))
+    assert torch_restricts_unpickling() == restricts

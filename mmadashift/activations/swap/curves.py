@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..adashift import NO_CEILING
+from ..adashift import NO_CEILING, AdaShift
 
 _KNOWN = {
     kind.__name__: kind for kind in (nn.ReLU, nn.ReLU6, nn.SiLU, nn.GELU, nn.Mish, nn.Hardswish)
@@ -42,6 +42,9 @@ class Curve(NamedTuple):
     @property
     def is_bounded(self) -> bool:
         return (self.leak, self.ceiling) != (0, NO_CEILING)
+
+    def make_room_in(self, layer: AdaShift) -> None:
+        layer.make_room(bounds=self.is_bounded, ramp=self.has_ramp)
 
 
 def curve_of(module: nn.Module) -> Curve | None:

@@ -46,6 +46,8 @@ def _gated(gate: nn.Module, sharpness: float, leak: float, ceiling: float, x: Te
 
 def require_sharpness(layer: nn.Module, entries: Entries, record: Record | None, name: str) -> None:
     """For a layer's own weights. Left at 1, a matched layer would give nonsense."""
-    is_needed = isinstance(layer, AdaShift) and learned(entries) and record and record.format > 2
+    is_needed = (
+        isinstance(layer, AdaShift) and learned(entries) and record and record.promises_sharpness
+    )
     if is_needed and "sharpness" not in entries:
         raise InputError(f"It has lost {name}.sharpness. Save the whole state dict, buffers too.")

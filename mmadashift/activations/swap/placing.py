@@ -12,6 +12,7 @@ from ..act_cfg import ActConfig, build_activation, layers_by_site
 from ..adashift import AdaShift
 from ..base import Activation
 from ..schemes import LayerConfig
+from ..sites import sited_prefixes
 from .curves import Curve
 from .holders import AsMap, CallSite, Foreign, OnCopy, PerCall
 from .passes import draws_apart
@@ -53,11 +54,7 @@ class Plan:
         config = layers_by_site(scheme, ("all",), is_resnet=False, is_bottleneck=False).get("all")
         if config is None:
             raise InputError("The scheme stock changes nothing.")
-        ours = tuple(
-            f"{name}." if name else ""
-            for name, module in model.named_modules()
-            if hasattr(module, "activation_sites")
-        )
+        ours = sited_prefixes(model)
         ran = {slot.module for slot in traced.slots if slot.uses}
         with draws_apart():
             for slot in traced.slots:
@@ -155,7 +152,7 @@ class Plan:
                 "It fits our backbones alone."
             )
         if isinstance(layer, AdaShift):
-            layer.make_room_for(slot.curve)
+            slot.curve.make_room_in(layer)
         layer.records_itself = True
         source = use.facts.source
         weight = self.model.get_parameter(source) if source else next(self.model.parameters(), None)

@@ -1,29 +1,33 @@
 """Trains a comparison's runs one after another, each in a process of its own."""
 
+import os
 import re
 import shutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import timedelta
-from pathlib import Path
 from subprocess import STDOUT, Popen, TimeoutExpired
-from time import monotonic, sleep
+from time import sleep
 
 from filelock import FileLock, Timeout
 
 from ...checkpoints.work_dir import latest_checkpoint
-from ...engine.curves import forget_curves
+from ...engine.hooks.curves import forget_curves
 from ...errors import InputError
+from ...progress import progress
 from .runs import Run
 
 _SECONDS_BETWEEN_LOOKS = 1
-_SECONDS_BETWEEN_LOGGED_LINES = 60
+_BAR = "{desc} |{bar}| {n:.1f} of {total} runs, {remaining} left"
 
 
 def launch_command(launcher: str, launcher_args: Sequence[str]) -> list[str]:
     """What starts `mmadashift train` under this launcher."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise InputError("Do not start compare under torchrun: --launcher pytorch starts that.")
+    if launcher == "none" and launcher_args:
+        raise InputError("--launcher-args needs a --launcher.")
     python = [sys.executable]
     start = dict(
         none=python,
@@ -49,19 +53,31 @@ def execute(runs: Sequence[Run], command: Sequence[str]) -> None:
 
 
 def _work_through(runs: Sequence[Run], command: Sequence[str]) -> None:
-    progress = _Progress(runs)
     waiting = list(runs)
-    while waiting:
-        run = waiting.pop(0)
-        run.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(run.folder / ".lock", timeout=0):
-                if not run.curves().is_finished:
-                    _train(run, command, progress)
-        except Timeout:
-            waiting.append(run)
-            progress.show(f"{run} is with another command")
-            sleep(_SECONDS_BETWEEN_LOOKS)
+    # The bar counts runs, and parts of them. With no least step it also moves while one trains.
+    options = dict(total=len(runs), initial=_done(runs), bar_format=_BAR, miniters=0, smoothing=0)
+    with progress(None, "", **options) as bar:
+
+        def show(status: str) -> None:
+            bar.set_description_str(status, refresh=False)
+            bar.update(_done(runs) - bar.n)
+
+        while waiting:
+            run = waiting.pop(0)
+            run.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                with FileLock(run.folder / ".lock", timeout=0):
+                    if not run.curves().is_finished:
+                        bar.write(f"{run}: started")
+                        bar.write(f"{run}: {_train(run, command, show)}")
+            except Timeout:
+                waiting.append(run)
+                show(f"{run} is with another command")
+                sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _done(runs: Sequence[Run]) -> float:
+    return sum(run.share_done() for run in runs)
 
 
 def failure_of(run: Run) -> str:
@@ -75,62 +91,24 @@ def failure_of(run: Run) -> str:
     return next(filter(None, reversed(errors or lines)), "").removeprefix("error: ")
 
 
-def _train(run: Run, command: Sequence[str], progress: "_Progress") -> None:
+def _train(run: Run, command: Sequence[str], show: Callable[[str], None]) -> str:
+    """Returns how it ended."""
     run.require_same_settings()
     run.write_config()
     if not latest_checkpoint(run.folder):
         forget_curves(run.folder)
     arguments = [*command, str(run.config_file), "--work-dir", str(run.folder), "--resume"]
-    progress.say(f"{run}: started")
     with (
         run.log_file.open("w") as log,
         Popen(arguments, stdout=log, stderr=STDOUT) as process,
     ):
         try:
             while process.returncode is None:
-                progress.show(f"{run}: {run.curves().share_done:.0%}")
+                show(f"{run}: {run.share_done():.0%}")
                 with suppress(TimeoutExpired):
                     process.wait(_SECONDS_BETWEEN_LOOKS)
         finally:
             process.terminate()
     if run.curves().is_finished:
-        progress.say(f"{run}: finished")
-    else:
-        progress.abandoned += 1 - run.curves().share_done
-        progress.say(f"{run}: FAILED with status {process.returncode}. See {run.log_file}")
-
-
-class _Progress:
-    """One line that rewrites itself in a terminal, and a line each minute in a log."""
-
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
-        self.abandoned = 0.0
-        self.finished: set[Path] = set()
-        self.started = self.shown = monotonic()
-        self.done_at_start = self._done()
-
-    def show(self, status: str) -> None:
-        if sys.stdout.isatty():
-            print(f"\r\x1b[K{self._line(status)}", end="", flush=True)
-        elif monotonic() - self.shown > _SECONDS_BETWEEN_LOGGED_LINES:
-            self.say(status)
-
-    def say(self, status: str) -> None:
-        self.shown = monotonic()
-        print("\r\x1b[K" * sys.stdout.isatty() + self._line(status), flush=True)
-
-    def _done(self) -> float:
-        curves = {run.folder: run.curves() for run in self.runs if run.folder not in self.finished}
-        done = len(self.finished) + sum(each.share_done for each in curves.values())
-        self.finished |= {folder for folder, each in curves.items() if each.is_finished}
-        return done
-
-    def _line(self, status: str) -> str:
-        done = self._done()
-        left = len(self.runs) - done - self.abandoned
-        estimate = ""
-        if done > self.done_at_start and left > 0:
-            seconds = (monotonic() - self.started) * left / (done - self.done_at_start)
-            estimate = f", about {timedelta(seconds=round(seconds))} left"
-        return f"[{done:.1f} of {len(self.runs)} runs{estimate}] {status}"
+        return "finished"
+    return f"FAILED with status {process.returncode}. See {run.log_file}"

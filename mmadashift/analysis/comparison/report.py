@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Template
 
-from ...checkpoints.work_dir import replacing
+from ...files import replacing
 from .plots import curves_svg, differences_svg
 from .results import Results
 from .summary import choose_metric, summarise

@@ -9,11 +9,11 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
-from ...checkpoints.loading import pretrained_step
-from ...checkpoints.work_dir import replacing
+from ...config.preparation import Prepared
 from ...datasets.locations import dataset_configs
 from ...datasets.stand_ins import use_checked_types
 from ...errors import InputError
+from ...files import replacing
 from ..model_cost import count_cost
 from .execution import failure_of
 from .runs import Run
@@ -22,16 +22,17 @@ Results = dict[str, Any]
 _FORMAT = 1
 
 
-def describe_row(cfg: Config) -> dict[str, Any]:
+def describe_row(prepared: Prepared) -> dict[str, Any]:
     """What is known before training. It builds the model, so a wrong row fails here."""
+    cfg = prepared.cfg
     backbone, shape = cfg.model.get("backbone", {}), _first_validation_shape(cfg)
     return dict(
-        start=cfg.get("load_from") or pretrained_step(backbone).get("checkpoint") or "scratch",
+        start=prepared.start.source or "scratch",
         frozen_stages=backbone.get("frozen_stages", -1),
         stock_stages=backbone.get("stock_stages", -1),
         norm="frozen" if backbone.get("norm_eval") else "learns",
         input=shape,
-        **count_cost(cfg, shape)._asdict(),
+        **count_cost(prepared, shape)._asdict(),
     )
 
 

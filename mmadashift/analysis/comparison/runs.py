@@ -10,9 +10,10 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ...checkpoints.work_dir import latest_checkpoint, replacing
-from ...engine.curves import Curves, read_curves
+from ...checkpoints.work_dir import latest_checkpoint
+from ...engine.hooks.curves import Curves, read_curves
 from ...errors import InputError
+from ...files import replacing
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Run:
     seed: int
     folder: Path
     cfg: Config
+    _is_finished = False
 
     def __str__(self) -> str:
         return f"{self.row}, seed {self.seed}"
@@ -40,6 +42,14 @@ class Run:
 
     def curves(self) -> Curves:
         return read_curves(self.folder)
+
+    def share_done(self) -> float:
+        """A finished run's file is not read again."""
+        if self._is_finished:
+            return 1
+        curves = self.curves()
+        self._is_finished = curves.is_finished
+        return curves.share_done
 
     def write_config(self) -> None:
         with replacing(self.config_file) as partial:

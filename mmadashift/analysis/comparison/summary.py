@@ -7,10 +7,10 @@ import numpy as np
 from scipy import stats
 
 from ...errors import InputError, suggest
+from ...tasks import USUAL_METRICS, in_per_cent
 from .results import Results
 
 CONFIDENCE = 0.95
-_USUAL_METRICS = ("accuracy/top1", "coco/bbox_mAP", "mIoU_all", "mIoU")
 
 
 @dataclass
@@ -38,7 +38,7 @@ def choose_metric(results: Results, wanted: str | None) -> str:
         return wanted or "score"
     known = [name for name in finals[0] if all(name in final for final in finals)]
     if wanted in known or (known and wanted is None):
-        return wanted or next((name for name in _USUAL_METRICS if name in known), known[0])
+        return wanted or next((name for name in USUAL_METRICS if name in known), known[0])
     raise InputError(
         f"The runs have no metric {wanted!r} in common.{suggest(wanted or '', known)} "
         f"They have {', '.join(known) or 'none'}."
@@ -46,9 +46,9 @@ def choose_metric(results: Results, wanted: str | None) -> str:
 
 
 def score_curve(run: dict[str, Any], metric: str) -> list[tuple[int, float]]:
-    """In per cent, as papers give it. COCO's metrics come as fractions."""
-    scale = 100 if metric.startswith("coco/") else 1
-    return [(step, scale * values[metric]) for step, values in run["metrics"] if metric in values]
+    """In per cent, as papers give it."""
+    scores = ((step, values[metric]) for step, values in run["metrics"] if metric in values)
+    return [(step, in_per_cent(metric, score)) for step, score in scores]
 
 
 def summarise(results: Results, metric: str) -> list[Summary]:

@@ -1,7 +1,8 @@
 """The fused jobs on Triton."""
 
 import triton
-from packaging.version import Version
 
-if Version(triton.__version__) < Version("3.0"):
+from ....version import release_of
+
+if release_of(triton.__version__) < (3, 0):
     raise ImportError(f"Triton {triton.__version__} is older than 3.0")

@@ -1,0 +1,1 @@
+"""Pictures of what the activations do on an image."""

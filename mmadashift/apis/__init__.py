@@ -1,0 +1,1 @@
+"""What the commands do with a prepared config: train, test, predict, export and convert."""

@@ -1,0 +1,52 @@
+"""A config's model with a checkpoint's weights, outside any runner."""
+
+from typing import Any, NamedTuple
+
+import torch
+from mmengine.config import Config
+from mmengine.logging import print_log
+
+from ..backbones.building import build_model
+from ..checkpoints.loading import load_model
+from ..config.preparation import Prepared
+from ..datasets.locations import dataset_configs, describe_dataset
+from ..tasks.base import Task
+
+
+class TrainedModel(NamedTuple):
+    model: Any
+    dataset_meta: dict[str, Any]
+    cfg: Config
+    task: Task
+
+
+def load_trained(prepared: Prepared, device: torch.device) -> TrainedModel:
+    cfg, task, start = prepared
+    for note in cfg.pop("notes_for_log", []):
+        print_log(note, "current")
+    model = build_model(cfg)
+    load_model(model, start.weights, start.source, trained=True)
+    meta = start.checkpoint["meta"].get("dataset_meta") or {}
+    if not meta and (datasets := dataset_configs(cfg, "test")):
+        meta = describe_dataset(datasets[0]).metainfo
+    model.to(device).eval()
+    return TrainedModel(model, meta, cfg, task)
+
+
+class Normalisation(NamedTuple):
+    mean: list[float]
+    std: list[float]
+    channel_order: str
+
+
+def input_normalisation(model: Any) -> Normalisation:
+    """How the model's preprocessor turns pixels of 0 to 255 into the backbone's input."""
+    preprocessor = model.data_preprocessor
+    mean, std = (
+        getattr(preprocessor, name, torch.tensor(default)).flatten().tolist()
+        for name, default in (("mean", 0.0), ("std", 1.0))
+    )
+    # Each library has its own name for this. Pipelines give BGR.
+    swaps = ("to_rgb", "channel_conversion", "_channel_conversion")
+    is_rgb = any(getattr(preprocessor, name, False) for name in swaps)
+    return Normalisation(mean, std, "RGB" if is_rgb else "BGR")

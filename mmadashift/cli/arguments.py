@@ -1,0 +1,94 @@
+"""The arguments that several commands share, and the prepared config that they describe."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+
+from mmengine.config import DictAction
+
+from ..config.options import Options, Purpose
+from ..config.preparation import Prepared, prepare
+from ..config.reading import read_config
+from ..config.unknown_options import naming_unknown_options
+from ..errors import InputError
+
+LAUNCHERS = ("none", "pytorch", "slurm", "mpi")
+
+
+def add_config_arguments(
+    parser: argparse.ArgumentParser, *, required: bool = True, one_model: bool = True
+) -> None:
+    parser.add_argument(
+        "config",
+        nargs=None if required else "?",
+        help="a config file, the name of a shipped one, or such as mmdet::FOLDER/FILE.py",
+    )
+    if one_model:
+        parser.add_argument("--row", help="the row to run, if the config is a comparison list")
+        parser.add_argument(
+            "--activation",
+            metavar="SCHEME",
+            help="put this scheme into the backbone, ours or stock; see `mmadashift list`",
+        )
+    parser.add_argument(
+        "--neck-and-head",
+        action="store_true",
+        help="put the scheme into the neck and the head too",
+    )
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action=DictAction,
+        metavar="KEY=VALUE",
+        help='override config values, as in train_cfg.max_epochs=1 or key="[(a,b),(c,d)]"',
+    )
+
+
+def add_data_arguments(parser: argparse.ArgumentParser, *, one_model: bool = True) -> None:
+    add_config_arguments(parser, one_model=one_model)
+    parser.add_argument("--data-root", help="the data set's folder")
+    parser.add_argument("--amp", action="store_true", help="use mixed precision (needs a GPU)")
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
+    parser.add_argument("--launcher", choices=LAUNCHERS, default="none")
+    parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help=argparse.SUPPRESS)
+
+
+def add_start_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pretrained",
+        metavar="SOURCE",
+        help="starting weights of the backbone: a path, a URL or hf://OWNER/NAME",
+    )
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def options_from(args: argparse.Namespace, purpose: Purpose) -> Options:
+    given = {each.name: vars(args).get(each.name) for each in fields(Options)}
+    return Options(purpose, **{name: value for name, value in given.items() if value is not None})
+
+
+@contextmanager
+def prepared_for(purpose: Purpose, args: argparse.Namespace) -> Iterator[Prepared]:
+    """Inside, an option of the config that its class does not take is reported by name."""
+    prepared = prepare(read_config(args.config), options_from(args, purpose))
+    with naming_unknown_options(prepared.cfg):
+        yield prepared
+
+
+def join_launcher(args: argparse.Namespace) -> None:
+    if args.launcher == "pytorch" and "RANK" not in os.environ:
+        raise InputError(
+            "--launcher pytorch needs torchrun: torchrun --nproc-per-node N SCRIPT ..."
+        )
+    os.environ.setdefault("LOCAL_RANK", str(args.local_rank))

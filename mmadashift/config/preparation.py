@@ -1,0 +1,46 @@
+"""The one way from a config and a user's options to a config that is ready to run."""
+
+import copy
+from typing import NamedTuple
+
+from mmengine.config import Config
+from mmengine.registry import init_default_scope
+
+from ..tasks import task_of
+from ..tasks.base import Task
+from .activation import apply_activation
+from .comparison_lists import select_row
+from .data import place_data, require_data
+from .options import Options
+from .overrides import apply_overrides
+from .running import enable_tta, place_run, set_precision, set_schedule, use_our_runner
+from .start import Start, adopt_classes, choose_start, fit_backbone
+from .unknown_options import naming_unknown_options
+
+
+class Prepared(NamedTuple):
+    cfg: Config
+    task: Task
+    start: Start
+
+
+def prepare(cfg: Config, options: Options) -> Prepared:
+    """Change a copy of `cfg`, and make its task's library the default scope."""
+    cfg = copy.deepcopy(cfg)
+    row = select_row(cfg, options.row)
+    apply_overrides(cfg, options.cfg_options)
+    task = task_of(cfg)
+    init_default_scope(task.scope)
+    with naming_unknown_options(cfg):
+        use_our_runner(cfg)
+        has_new_activation = apply_activation(cfg, options, row)
+        place_run(cfg, options)
+        set_schedule(cfg, options)
+        set_precision(cfg, options)
+        place_data(cfg, options)
+        require_data(cfg, options.purpose.splits)
+        start = choose_start(cfg, options)
+        adopt_classes(cfg, options, task, start)
+        fit_backbone(cfg, options, start, has_new_activation)
+        enable_tta(cfg, options)
+    return Prepared(cfg, task, start)

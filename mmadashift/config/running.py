@@ -1,0 +1,76 @@
+"""The settings of a run: its runner, folder, schedule and precision."""
+
+import re
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.device import get_device
+
+from ..datasets.locations import dataset_configs
+from ..datasets.stand_ins import type_name
+from ..errors import InputError
+from .notes import note
+from .options import Options, Purpose
+
+
+def use_our_runner(cfg: Config) -> None:
+    """In the config itself, so that the copy in the work folder runs under a stock script too."""
+    cfg.setdefault("runner_type", "AdaShiftRunner")
+    options = dict(cfg.get("custom_imports") or {})
+    named = options.get("imports") or []
+    imports = [named] if isinstance(named, str) else list(named)
+    if "mmadashift" not in imports:
+        cfg.custom_imports = dict(options, imports=["mmadashift", *imports])
+
+
+def place_run(cfg: Config, options: Options) -> None:
+    """Set the launcher and the work folder."""
+    if options.purpose not in (Purpose.TRAIN, Purpose.TEST):
+        return
+    scheme = re.sub(r"[^\w-]", "_", options.activation or "")
+    scheme += "-neck-and-head" * options.neck_and_head
+    default = Path("work_dirs", Path(cfg.filename).stem, options.row or "", scheme)
+    cfg.launcher = options.launcher
+    cfg.work_dir = options.work_dir or cfg.get("work_dir") or str(default)
+
+
+def set_schedule(cfg: Config, options: Options) -> None:
+    if options.no_validate or options.purpose is Purpose.VERIFY:
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    if options.auto_scale_lr:
+        cfg.merge_from_dict({"auto_scale_lr.enable": True})
+
+
+def set_precision(cfg: Config, options: Options) -> None:
+    is_planned = options.purpose is Purpose.COMPARE
+    # Under a launcher, a comparison's GPUs may be on other machines.
+    if options.amp and get_device() == "cpu" and not (is_planned and options.launcher != "none"):
+        raise InputError("--amp needs a GPU, and torch sees none. Leave it out to run on the CPU.")
+    if options.amp and options.purpose.trains:
+        cfg.optim_wrapper.type = "AmpOptimWrapper"
+        cfg.optim_wrapper.setdefault("loss_scale", "dynamic")
+    elif options.amp:
+        cfg.test_cfg.fp16 = True
+    elif options.purpose.trains and not is_planned:
+        _drop_amp_without_gpu(cfg)
+
+
+def enable_tta(cfg: Config, options: Options) -> None:
+    if not options.tta:
+        return
+    if "tta_model" not in cfg or "tta_pipeline" not in cfg:
+        raise InputError("--tta needs a tta_model and a tta_pipeline in the config.")
+    if "data_preprocessor" in cfg:
+        cfg.model.setdefault("data_preprocessor", cfg.pop("data_preprocessor"))
+    cfg.model = dict(**cfg.tta_model, module=cfg.model)
+    for dataset in dataset_configs(cfg, "test"):
+        dataset.pipeline = cfg.tta_pipeline
+
+
+def _drop_amp_without_gpu(cfg: Config) -> None:
+    """Some stock configs have mixed precision, which mmengine refuses on a CPU."""
+    wrapper = cfg.get("optim_wrapper") or {}
+    if type_name(wrapper) == "AmpOptimWrapper" and get_device() == "cpu":
+        kept = {k: v for k, v in wrapper.items() if k not in ("loss_scale", "dtype", "use_fsdp")}
+        cfg.optim_wrapper = dict(kept, type="OptimWrapper")
+        note(cfg, "The config's mixed precision needs a GPU, so this run is in fp32.")

@@ -1,0 +1,81 @@
+"""Names the option of a config that a class does not take."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mmengine import registry
+from mmengine.config import Config
+from mmengine.optim import OptimWrapper
+from mmengine.runner import (
+    EpochBasedTrainLoop,
+    IterBasedTrainLoop,
+    LogProcessor,
+    Runner,
+    TestLoop,
+    ValLoop,
+)
+from torch.utils.data import DataLoader
+
+from ..datasets.locations import SPLITS
+from ..errors import refuse_unknown
+from ..signatures import option_names
+
+# What builds a part reads these itself, and does not hand them to the part's class.
+_READ_BY_BUILDERS = """type _scope_ _delete_ by_epoch constructor convert_to_iter_based
+fallback_on_stride match override paramwise_cfg priority requires_grad strength"""
+# The classes that a top-level key stands for when it has no type.
+_IMPLIED = {
+    **{f"{split}_dataloader": [DataLoader] for split in SPLITS},
+    "train_cfg": [EpochBasedTrainLoop, IterBasedTrainLoop],
+    "val_cfg": [ValLoop],
+    "test_cfg": [TestLoop],
+    "log_processor": [LogProcessor],
+    "optim_wrapper": [OptimWrapper],
+}
+_ROOTS = [each for each in vars(registry).values() if isinstance(each, registry.Registry)]
+
+
+@contextmanager
+def naming_unknown_options(cfg: Config) -> Iterator[None]:
+    """After a TypeError, compare the config with the signatures of its classes.
+
+    Not before, since a class may take what it does not declare, and no config that works may be
+    refused.
+    """
+    try:
+        yield
+    except TypeError:
+        check_signatures(cfg)
+        raise
+
+
+def check_signatures(cfg: Config) -> None:
+    for key, value in cfg.items():
+        # Other keys are a config's own variables, which nothing builds.
+        if key in _IMPLIED or key in inspect.signature(Runner).parameters:
+            _check(value, _IMPLIED.get(key, []), None)
+
+
+def _check(node: Any, implied: list[type], scope: str | None) -> None:
+    if isinstance(node, list | tuple):
+        for child in node:
+            _check(child, [], scope)
+    elif isinstance(node, dict):
+        scope = node.get("_scope_", scope)
+        if kinds := _classes_named(node["type"], scope) if "type" in node else implied:
+            known = [name for kind in kinds for name in option_names(kind)]
+            given = [key for key in node if key not in _READ_BY_BUILDERS.split()]
+            refuse_unknown(given, known, kinds[0].__name__)
+        for child in node.values():
+            _check(child, [], scope)
+
+
+def _classes_named(kind: Any, scope: str | None) -> list[type]:
+    """A config does not say which registry a name is in."""
+    found = []
+    for root in _ROOTS if isinstance(kind, str) else ():
+        with root.switch_scope_and_registry(scope) as scoped:
+            found.append(scoped.get(kind))
+    return [each for each in (kind, *found) if isinstance(each, type)]

@@ -1,0 +1,70 @@
+"""mmengine's checkpoint hook, except that nothing is deleted until its successor is whole."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import is_main_process
+from mmengine.hooks import CheckpointHook
+from mmengine.runner import Runner
+
+from ...checkpoints.work_dir import POINTER, RESUME_ADVICE
+from ...files import replacing
+
+
+class SafeCheckpointHook(CheckpointHook):
+    """Our runner uses it wherever a config names CheckpointHook."""
+
+    def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:
+        expired = []
+        if self.max_keep_ckpts > 0:
+            steps = [kept for kept in self.keep_ckpt_ids if kept != step] + [step]
+            expired = steps[: -self.max_keep_ckpts]
+            self.keep_ckpt_ids.clear()
+            self.keep_ckpt_ids.extend(steps)
+            runner.message_hub.update_info("keep_ckpt_ids", list(self.keep_ckpt_ids))
+        self.last_ckpt = self._path_of(step)
+        runner.message_hub.update_info("last_ckpt", self.last_ckpt)
+        options = dict(
+            file_client_args=self.file_client_args,
+            save_optimizer=self.save_optimizer,
+            save_param_scheduler=self.save_param_scheduler,
+            by_epoch=self.by_epoch,
+            backend_args=self.backend_args,
+        )
+        name = self.filename_tmpl.format(step)
+        runner.save_checkpoint(self.out_dir, name, meta=meta, **options, **self.args)
+        if is_main_process():
+            with replacing(Path(runner.work_dir, POINTER), RESUME_ADVICE) as partial:
+                partial.write_text(self.last_ckpt)
+        self._remove([self._path_of(each) for each in expired])
+
+    def _save_best_checkpoint(self, runner: Runner, metrics: dict[str, float]) -> None:
+        if not self.save_best:
+            return
+        # mmengine deletes the best checkpoints that it knows of before it writes better ones.
+        before = self._swap_best_paths(dict.fromkeys(self.key_indicators))
+        super()._save_best_checkpoint(runner, metrics)
+        new = self._swap_best_paths({}).values()
+        pairs = list(zip(before.values(), new, strict=True))
+        paths = [better or old for old, better in pairs]
+        self._swap_best_paths(dict(zip(self.key_indicators, paths, strict=True)))
+        # A copied work folder's checkpoint still names the files of the original.
+        replaced = [old for old, better in pairs if old and better and old != better]
+        self._remove([self.file_backend.join_path(self.out_dir, Path(p).name) for p in replaced])
+
+    def _swap_best_paths(self, paths: dict[str, Any]) -> dict[str, Any]:
+        """mmengine keeps one path in one attribute, and several in another."""
+        if len(self.key_indicators) > 1:
+            before, self.best_ckpt_path_dict = self.best_ckpt_path_dict, paths  # type: ignore[has-type]
+            return before
+        before = {self.key_indicators[0]: self.best_ckpt_path}  # type: ignore[has-type]
+        self.best_ckpt_path = next(iter(paths.values()), None)
+        return before
+
+    def _path_of(self, step: int) -> str:
+        return self.file_backend.join_path(self.out_dir, self.filename_tmpl.format(step))
+
+    def _remove(self, paths: list[str]) -> None:
+        for path in paths if is_main_process() else ():
+            if self.file_backend.isfile(path):
+                self.file_backend.remove(path)

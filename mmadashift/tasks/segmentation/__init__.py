@@ -1,0 +1,1 @@
+"""Semantic segmentation, on mmseg, with the KITTI-Materials head, loss and metric."""

@@ -1,0 +1,116 @@
+"""Supplies `mmcv._ext` where the compiled module is absent (mmcv-lite 2.1).
+
+mmdet and mmseg cannot be imported without it. The operators that RetinaNet and the R-CNNs need
+are written here with torch and torchvision; any other raises when it is called.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+_NAME = "mmcv._ext"
+_AVERAGE = 1
+
+
+def apply(mmcv: ModuleType) -> None:
+    sys.modules[_NAME] = vars(mmcv)["_ext"] = TorchOps()
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    from torchvision.ops import nms as torchvision_nms
+
+    boxes = boxes.float()
+    return torchvision_nms(
+        boxes + boxes.new_tensor([0, 0, offset, offset]), scores.float(), iou_threshold
+    )
+
+
+def roi_align_forward(
+    features: Tensor, rois: Tensor, output: Tensor, *argmax: Tensor, **options: Any
+) -> None:
+    output.copy_(_roi_align(features, rois, **options))
+
+
+def roi_align_backward(
+    upstream: Tensor, rois: Tensor, argmax_y: Tensor, argmax_x: Tensor, grad: Tensor, **options: Any
+) -> None:
+    # The operator is linear, so any input gives its gradient. Torchvision's raw backward
+    # operator would bypass the path that it takes in deterministic mode.
+    with torch.enable_grad():
+        features = torch.zeros_like(grad, requires_grad=True)
+        pooled = _roi_align(features, rois, **options)
+    grad.copy_(torch.autograd.grad(pooled, features, upstream)[0])
+
+
+def _roi_align(
+    features: Tensor,
+    rois: Tensor,
+    aligned_height: int,
+    aligned_width: int,
+    pool_mode: int,
+    **options: Any,
+) -> Tensor:
+    from torchvision.ops import roi_align
+
+    if pool_mode != _AVERAGE:
+        _refuse("roi_align with pool_mode='max'")
+    return roi_align(features, rois.to(features.dtype), (aligned_height, aligned_width), **options)
+
+
+def sigmoid_focal_loss_forward(
+    logits: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
+) -> None:
+    sign, scale = _focal_factors(logits, target, weight, alpha)
+    margin = sign * logits
+    output.copy_(-scale * torch.sigmoid(-margin) ** gamma * logsigmoid(margin))
+
+
+def sigmoid_focal_loss_backward(
+    logits: Tensor, target: Tensor, weight: Tensor, gradient: Tensor, gamma: float, alpha: float
+) -> None:
+    sign, scale = _focal_factors(logits, target, weight, alpha)
+    margin = sign * logits
+    miss = torch.sigmoid(-margin)
+    slope = miss**gamma * (gamma * torch.sigmoid(margin) * logsigmoid(margin) - miss)
+    gradient.copy_(sign * scale * slope)
+
+
+def _focal_factors(
+    logits: Tensor, target: Tensor, weight: Tensor, alpha: float
+) -> tuple[Tensor, Tensor]:
+    """Per logit: +1 for the true class and -1 for the others, and the weight of its loss."""
+    is_true_class = target[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    positive = is_true_class.to(torch.promote_types(logits.dtype, torch.float32))
+    scale = alpha * positive + (1 - alpha) * (1 - positive)
+    if weight.numel():
+        scale = scale * weight[target, None]
+    return 2 * positive - 1, scale
+
+
+class TorchOps(ModuleType):
+    def __init__(self) -> None:
+        super().__init__(_NAME)
+        # A spec without a loader: mmengine then still knows that nothing is compiled.
+        self.__spec__ = ModuleSpec(_NAME, loader=None)
+        focal_loss = (sigmoid_focal_loss_forward, sigmoid_focal_loss_backward)
+        for operator in (nms, roi_align_forward, roi_align_backward, *focal_loss):
+            setattr(self, operator.__name__, operator)
+
+    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *args, **kwargs: _refuse(name)
+
+
+def _refuse(name: str) -> NoReturn:
+    raise NotImplementedError(
+        f"The operator '{name}' needs compiled mmcv, and this environment has mmcv-lite. "
+        "Install mmcv 2.1.0 built for your torch: "
+        "https://mmcv.readthedocs.io/en/latest/get_started/installation.html"
+    )
