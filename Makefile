@@ -26,10 +26,10 @@ demo: $(INSTALLED)
 	@echo "Pictures (truth left, detections right) are in $(DEMO)/pictures"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 
 test-all: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --slow $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --slow $(PYTEST_ARGS)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'

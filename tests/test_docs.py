@@ -88,6 +88,7 @@ def test_the_published_tables_are_those_of_the_result_files(name):
         assert " | ".join([f"`{row}`", *figures]) in read_page("results.md")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "row", "size", "parameters", "flops", "unit"),
     re.findall(

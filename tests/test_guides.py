@@ -19,6 +19,7 @@ from torch import nn
 
 from mmadashift import AdaShiftResNet
 
+from .sampling import slow_except
 from .tiny import ROOT, run
 
 GUIDES = {
@@ -104,8 +105,10 @@ def arguments_of(command):
     return [Path(words[script]).stem, *words[script + 1 :], "--launcher", "none"]
 
 
-@pytest.mark.parametrize(("page", "result"), GUIDES.items())
-def test_a_guide_works_as_written(page, result, small_world):
+@pytest.mark.parametrize(
+    "page", slow_except(GUIDES, "README.md", "docs/any-model.md", "docs/new-task.md")
+)
+def test_a_guide_works_as_written(page, small_world):
     if page == "docs/deployment.md":
         pytest.importorskip("onnxruntime")
         assert run("train", "imagenet_adashift_b") == 0
@@ -120,4 +123,4 @@ def test_a_guide_works_as_written(page, result, small_world):
         else:
             for command in block.replace("\\\n", "").splitlines():
                 assert command.startswith(SETUP) or run(*arguments_of(command)) == 0, command
-    assert Path(result).is_file()
+    assert Path(GUIDES[page]).is_file()

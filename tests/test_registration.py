@@ -1,17 +1,35 @@
+from importlib import import_module
+
 import pytest
 from mmengine.registry import DefaultScope
 
 import mmadashift
-from mmadashift.registration import COMPONENTS
 
 from .tiny import BACKBONE, run_python
+
+# Users' configs have these names, so none may go or change its registry.
+PUBLIC_TYPES = dict(
+    MODELS="""AdaShift AdaShiftB AdaShiftMA AdaShiftN1 AdaShiftN2 AdaShiftHybMerge AdaShiftX
+    GlobalShift AttentionShift AttentionMergeShift ConvMergeShift SigmoidGate
+    GELUGate MishGate TanhGate FractionalReLU FractionalSoftplus FractionalTanh
+    FractionalSwish FractionalTwoParameter LearnableSwish SMU SMU1 ErfAct Pserf
+    AconC MetaAconC PWLU IIEUB AdaShiftResNet AdaShiftResNetCIFAR AdaShiftConvNeXt
+    AdaShiftMobileNetV2 AdaShiftShuffleNetV2 SwappedModel RepeatableSegformerHead
+    BalancedCrossEntropyLoss""",
+    DATASETS="""KITTIMaterialsDataset CIFARDataset CheckedClassDataset CheckedImageNet
+    CheckedCocoDataset CheckedSegDataset""",
+    HOOKS="""ClassBalanceHook CurveHook ActivationLogHook PWLUWarmUpHook SafeCheckpointHook
+    FirstRankLoggerHook""",
+    METRICS="""AllClassIoUMetric CheckedCocoMetric""",
+    TRANSFORMS="""LoadCIFARImage""",
+    RUNNERS="""AdaShiftRunner""",
+)
 
 
 @pytest.mark.parametrize("scope", ["mmdet", "mmseg", "mmpretrain"])
 def test_types_resolve_without_a_prefix(scope):
     models = __import__(f"{scope}.registry").registry.MODELS
     with DefaultScope.overwrite_default_scope(scope):
-        assert models.get("AdaShiftB") is mmadashift.AdaShiftB
         backbone = models.build(dict(type="AdaShiftResNet", **BACKBONE))
     assert isinstance(backbone, mmadashift.AdaShiftResNet)
     assert isinstance(backbone.act1, mmadashift.AdaShiftB)
@@ -38,19 +56,22 @@ class Mish: pass
 class PWLU: pass
 MODELS.register_module(module=Mish)
 import mmadashift
-from mmadashift.registration import COMPONENTS
 MODELS.register_module()(PWLU)
 assert (MODELS.get("Mish"), MODELS.get("PWLU"), MODELS.get("SMU")) == (Mish, PWLU, mmadashift.SMU)
 MODELS.register_module(module=PWLU)
 """
     # Two of the user's own still collide.
     stderr = run_python("-c", code).stderr
-    assert "line 10" in stderr
+    assert "line 9" in stderr
     assert "PWLU is already registered" in stderr
 
 
-def test_every_listed_type_is_what_each_library_finds():
-    for name, (registry, _) in COMPONENTS.items():
-        for scope in ("mmdet", "mmseg", "mmpretrain"):
-            found = getattr(__import__(f"{scope}.registry").registry, registry).get(name)
-            assert found is getattr(mmadashift, name)
+@pytest.mark.parametrize("scope", ["mmdet", "mmseg", "mmpretrain"])
+@pytest.mark.parametrize("registry", PUBLIC_TYPES)
+def test_each_library_finds_our_class_under_each_public_name(registry, scope):
+    found = getattr(import_module(f"{scope}.registry"), registry)
+    for name in PUBLIC_TYPES[registry].split():
+        kind = found.get(name)
+        assert kind is not None, name
+        assert (kind.__name__, kind.__module__.partition(".")[0]) == (name, "mmadashift")
+        assert name in mmadashift.__all__

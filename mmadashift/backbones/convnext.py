@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from ..activations.act_cfg import ActConfig, layers_by_site
 from ..checkpoints.reading import Weights
 from ..errors import InputError
-from .sited import SitedBackbone, Slot, refuse_unknown_options
+from ..signatures import require_known_options
+from .sited import SitedBackbone, Slot
 
 _TIMM_BLOCK_PARTS = {
     "conv_dw": "depthwise_conv",
@@ -62,7 +63,7 @@ class AdaShiftConvNeXt(SitedBackbone, ConvNeXt):
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        refuse_unknown_options(self, kwargs)
+        require_known_options(kwargs, type(self))
         if isinstance(arch, str) and arch not in self.arch_settings:
             raise InputError(f"arch must be one of {', '.join(self.arch_settings)}, got {arch!r}")
         if not kwargs.get("linear_pw_conv", True):

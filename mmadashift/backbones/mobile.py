@@ -8,8 +8,9 @@ from torch import nn
 
 from ..activations.act_cfg import ActConfig, layers_by_site
 from ..activations.swap.conv_modules import fuse_norm
+from ..signatures import require_known_options
 from .resnet import KAIMING_INIT, UNIT_NORM_INIT
-from .sited import SitedBackbone, Slot, refuse_unknown_options
+from .sited import SitedBackbone, Slot
 
 SITES = ("stem", "act1", "act2", "final")
 
@@ -26,7 +27,7 @@ class _ConvModuleBackbone(SitedBackbone):
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        refuse_unknown_options(self, kwargs)
+        require_known_options(kwargs, type(self))
         layers = layers_by_site(act_cfg, SITES, is_resnet=False, is_bottleneck=False)
         super().__init__(widen_factor=widen_factor, init_cfg=init_cfg, **kwargs)
         for module in self.modules():

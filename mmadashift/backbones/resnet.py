@@ -11,8 +11,9 @@ from ..activations.base import run_site
 from ..checkpoints.reading import Weights
 from ..errors import InputError
 from ..ops.branches import convolve
+from ..signatures import require_known_options
 from .resnet_blocks import BasicBlock, Bottleneck
-from .sited import SitedBackbone, Slot, refuse_unknown_options
+from .sited import SitedBackbone, Slot
 
 SITES = ("stem", "act1", "act2", "act3")
 KAIMING_INIT = dict(type="Kaiming", layer="Conv2d")
@@ -66,7 +67,7 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        refuse_unknown_options(self, kwargs)
+        require_known_options(kwargs, type(self))
         if depth not in self.arch_settings:
             raise InputError(f"depth must be one of {list(self.arch_settings)}, got {depth!r}")
         if not -1 <= frozen_stages <= num_stages:

@@ -12,8 +12,7 @@ from ..activations.schemes import LayerConfig
 from ..activations.sites import Site
 from ..activations.swap.matching import Matcher
 from ..activations.swap.passes import draws_apart
-from ..errors import InputError, refuse_unknown
-from ..signatures import option_names
+from ..errors import InputError
 from .checked import CheckedBackbone
 
 
@@ -88,10 +87,6 @@ class SitedBackbone(CheckedBackbone):
         for slot in self.slots():
             if slot.stage <= self.frozen_stages:
                 self.get_submodule(slot.path).eval().requires_grad_(False)
-
-
-def refuse_unknown_options(backbone: nn.Module, options: Mapping[str, Any]) -> None:
-    refuse_unknown(options, option_names(type(backbone)), type(backbone).__name__)
 
 
 def _check_fit(layer: nn.Module, slot: Slot) -> None:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    images, device = find_images(args.images, args.out_dir), usable_device(args.device)
+    device, images = usable_device(args.device), find_images(args.images, args.out_dir)
     with prepared_for(Purpose.PREDICT, args) as prepared:
         trained = load_trained(prepared, device)
         for image, file in write_image_results(trained, images, args.out_dir, args.score_thr):

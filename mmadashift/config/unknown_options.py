@@ -19,8 +19,7 @@ from mmengine.runner import (
 from torch.utils.data import DataLoader
 
 from ..datasets.locations import SPLITS
-from ..errors import refuse_unknown
-from ..signatures import option_names
+from ..signatures import require_known_options
 
 # What builds a part reads these itself, and does not hand them to the part's class.
 _READ_BY_BUILDERS = """type _scope_ _delete_ by_epoch constructor convert_to_iter_based
@@ -64,10 +63,8 @@ def _check(node: Any, implied: list[type], scope: str | None) -> None:
             _check(child, [], scope)
     elif isinstance(node, dict):
         scope = node.get("_scope_", scope)
-        if kinds := _classes_named(node["type"], scope) if "type" in node else implied:
-            known = [name for kind in kinds for name in option_names(kind)]
-            given = [key for key in node if key not in _READ_BY_BUILDERS.split()]
-            refuse_unknown(given, known, kinds[0].__name__)
+        kinds = _classes_named(node["type"], scope) if "type" in node else implied
+        require_known_options(node.keys() - _READ_BY_BUILDERS.split(), *kinds)
         for child in node.values():
             _check(child, [], scope)
 

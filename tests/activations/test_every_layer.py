@@ -39,6 +39,7 @@ def test_gradients_match_finite_differences(config):
     assert torch.autograd.gradcheck(call, inputs, fast_mode=True)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (1, 131, 1, 1), (2, 7, 9, 15), (1, 3, 320, 1216)])
 def test_trains_on_any_shape(config, shape):
     assert_trains(Site(config, shape[1]), torch.randn(shape))
@@ -52,6 +53,7 @@ def test_channels_last_gives_the_same(config):
     torch.testing.assert_close((actual, last.grad), (expected, x.grad), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("dtype", [torch.float32, FLOAT16, torch.bfloat16], ids=str)
 def test_stays_finite_at_the_extremes(config, dtype):
     site, noise = Site(config, 6), torch.randn(2, 6, 16, 9)
@@ -61,6 +63,7 @@ def test_stays_finite_at_the_extremes(config, dtype):
         assert_trains(site, x.to(stored), autocast=dtype)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("dtype", [FLOAT16, torch.bfloat16], ids=str)
 def test_half_precision_only_rounds(config, dtype):
     site, x = randomised(Site(config, 6)).eval(), torch.randn(2, 6, 16, 9).to(dtype)

@@ -10,6 +10,7 @@ from mmadashift.activations.schemes import SCHEMES
 from mmadashift.apis import onnx_export
 from mmadashift.backbones.building import build_model
 
+from ..sampling import slow_except
 from ..stock import stock_config
 from ..tiny import run
 
@@ -41,7 +42,10 @@ def onnx_outputs(images):
     return [torch.from_numpy(y) for y in session.run(None, dict(images=images.numpy()))]
 
 
-@pytest.mark.parametrize("scheme", [*SCHEMES, "convnext"])
+@pytest.mark.parametrize(
+    "scheme",
+    slow_except([*SCHEMES, "convnext"], "adashift-ma-n3", "fractional-swish", "pwlu", "convnext"),
+)
 def test_a_classifier_exports_for_any_size(scheme, projects):
     options = {"model.backbone.act_cfg": scheme}
     if scheme == "convnext":

@@ -50,6 +50,8 @@ FAMILIES = dict(
     mobilenet=Family("AdaShiftMobileNetV2", MobileNetV2, "relu6", dict(widen_factor=0.1)),
     shufflenet=Family("AdaShiftShuffleNetV2", ShuffleNetV2, "relu", dict(widen_factor=0.5)),
 )
+PAIRS = [(name, scheme) for scheme in SCHEMES for name in FAMILIES]
+REFUSED = [(name, scheme) for name, scheme in PAIRS if not FAMILIES[name].takes(scheme)]
 
 
 @pytest.fixture(params=FAMILIES)
@@ -80,12 +82,10 @@ def test_starts_from_scratch_as_the_stock_backbone(family):
     assert_same_weights(*(model.state_dict() for model in models))
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
-def test_every_scheme_starts_from_stock_weights_by_the_one_rule(family, scheme):
-    if not family.takes(scheme):
-        with pytest.raises(InputError, match=r"ResNets alone|needs a convolution"):
-            family.build(scheme)
-        return
+@pytest.mark.each_value
+@pytest.mark.parametrize(("name", "scheme"), [pair for pair in PAIRS if pair not in REFUSED])
+def test_every_scheme_starts_from_stock_weights_by_the_one_rule(name, scheme):
+    family = FAMILIES[name]
     weights = whole(family.stock()).state_dict()
     if scheme not in ("stock", family.stock_scheme):
         frozen = whole(family.build(scheme, frozen_stages=1))
@@ -102,6 +102,7 @@ def test_every_scheme_starts_from_stock_weights_by_the_one_rule(family, scheme):
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("act_cfg", ["adashift-x", dict(type="MetaAconC"), "pwlu"], ids=str)
 def test_activations_keep_their_start_and_freeze_with_their_stage(family, act_cfg):
     model = family.build(act_cfg, frozen_stages=1)
@@ -113,6 +114,12 @@ def test_activations_keep_their_start_and_freeze_with_their_stage(family, act_cf
         assert_same_weights(site.activation.state_dict(), weights)
         assert {part.training for part in site.activation.modules()} == {site.stage > 1}
         assert {p.requires_grad for p in site.activation.parameters()} == {site.stage > 1}
+
+
+@pytest.mark.parametrize(("name", "scheme"), REFUSED)
+def test_a_scheme_that_does_not_fit_is_refused(name, scheme):
+    with pytest.raises(InputError, match=r"ResNets alone|needs a convolution"):
+        FAMILIES[name].build(scheme)
 
 
 def test_no_stock_activation_is_left_and_each_new_one_runs_once(family):

@@ -17,6 +17,7 @@ from mmadashift import AdaShiftB
 from mmadashift.config.activation import choose_activation
 from mmadashift.errors import InputError
 
+from ..sampling import slow
 from .narrow import BACKBONES, UNBUILDABLE
 
 CLASSES = [(scope, name) for scope, table in BACKBONES.items() for name in table]
@@ -33,6 +34,9 @@ MASKED = ("BEiTPretrainViT", "CAEPretrainViT", "MILANViT", "MaskFeatViT", "SimMI
 # error changes half the output.
 SCHEMES = dict(Vig=dict(scheme="adashift-b", gate="gelu"))
 CHAOTIC = "PyramidVig"
+# One of each way to hold an activation, and of each refusal.
+QUICK = """CGNet LeNet5 ViTEVA02 SparseResNet CSPNeXt Darknet MixVisionTransformer MobileNetV3 ResNeXt
+SimMIMSwinTransformer SwinTransformer UNet VGG VisionTransformer"""
 SIDES = dict(InceptionV3=96, SwinTransformerV2=256)
 
 
@@ -60,7 +64,9 @@ def test_the_table_has_every_class_and_nine_in_ten_take_the_scheme():
     assert len(REFUSED) + len(UNBUILDABLE) <= 0.1 * len(named)
 
 
-@pytest.mark.parametrize(("scope", "name"), CLASSES)
+@pytest.mark.parametrize(
+    ("scope", "name"), [each if each[1] in QUICK.split() else slow(*each) for each in CLASSES]
+)
 def test_a_backbone_keeps_its_outputs_and_trains_or_gives_the_reason(scope, name):
     init_default_scope(scope)
     backbone = dict(copy.deepcopy(BACKBONES[scope][name]), type=name)

@@ -16,6 +16,7 @@ from mmadashift.config.frozen_stages import adapt_to_start
 from mmadashift.config.reading import find_config
 
 from ..backbones.comparing import assert_same_outputs
+from ..sampling import slow_except
 from ..stock import CONFIGS, stock_config, stock_model
 from ..tiny import assert_same_weights, run, weights_of
 
@@ -34,7 +35,7 @@ def train(*options, work_dir="work", start="start.pth"):
     return run("train", "stock.py", "--pretrained", start, "--work-dir", work_dir, *options)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", slow_except(CONFIGS, "mask_rcnn", "fcos", "upernet"))
 def test_a_stock_model_trains_tests_predicts_and_repeats(name, projects, tmp_path, capsys):
     project = prepare(name, projects, tmp_path)
     scheme = ["--activation", "adashift-x"] if name == "upernet" else B

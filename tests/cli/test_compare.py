@@ -152,6 +152,7 @@ def test_a_run_that_another_command_holds_comes_last(projects, started, monkeypa
     assert [command[-2] for command in started] == ["work/adashift-b", "work/relu"]
 
 
+@pytest.mark.slow
 def test_real_processes_run_under_torchrun(projects, capsys):
     launch = ["--launcher", "pytorch", "--launcher-args=--standalone --nproc-per-node 2"]
     assert compare(projects["imagenet"], "--activations", "silu", "--seeds", 1, *launch) == 0

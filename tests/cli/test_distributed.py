@@ -53,6 +53,7 @@ def scores(work_dir):
     }
 
 
+@pytest.mark.slow
 def test_two_ranks_agree_resume_exactly_on_two_nodes_and_score_as_one(project):
     Path("dump_hook.py").write_text(DUMP_HOOK)
     scheme = dict(retinanet="adashift-b", kitti_materials="adashift-hyb", imagenet="adashift-ma")
@@ -85,6 +86,7 @@ optim_wrapper = dict(accumulative_counts=2)
     assert scores("two") == scores("test") != {}
 
 
+@pytest.mark.slow
 def test_two_ranks_with_their_own_images_get_one_sharpness(projects):
     project = projects["kitti_materials"]
     Path("dump_hook.py").write_text(DUMP_HOOK.replace("after_train(self, runner)", FIRST_STEP))

@@ -5,6 +5,7 @@ from packaging.specifiers import SpecifierSet
 
 from mmadashift.analysis.environment import CHECKS
 
+from ..sampling import slow
 from ..tiny import run, run_python
 
 
@@ -30,7 +31,7 @@ def test_it_approves_the_pythons_that_the_metadata_names(minor, monkeypatch, cap
     [
         ("cv2", "opencv-python-headless"),
         ("torch", "pytorch.org"),
-        pytest.param("ftfy", "ftfy regex", marks=pytest.mark.slow),
+        slow("ftfy", "ftfy regex"),
     ],
 )
 def test_a_broken_library_gets_its_remedy(tmp_path, module, remedy):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from mmengine.config import Config
 
+from ..sampling import slow, slow_except
 from ..stock import SWAPPED, stock_config, stock_model
 from ..tiny import assert_same_weights, run, weights_of
 
@@ -35,7 +36,7 @@ def prediction(config, project, *options):
     return json.loads(next(Path("predictions").glob("*.json")).read_text())
 
 
-@pytest.mark.parametrize("name", SWAPPED)
+@pytest.mark.parametrize("name", slow_except(SWAPPED, "rtmdet", "segformer", "vit"))
 def test_a_model_takes_a_step_predicts_and_reloads(name, projects, tmp_path, capsys):
     project = prepare(name, projects, tmp_path)
     assert train(*B) == 0
@@ -136,7 +137,7 @@ def test_compare_sets_the_stock_model_beside_the_control_and_adashift(projects, 
     assert "matched at strength 3" in Path("work_dirs/compare_stock/results.csv").read_text()
 
 
-@pytest.mark.parametrize("name", ["mobilenet_v3", "vit"])
+@pytest.mark.parametrize("name", [slow("mobilenet_v3"), "vit"])
 def test_a_swapped_classifier_is_exported_and_drawn(name, projects, tmp_path):
     pytest.importorskip("onnxruntime")
     project = prepare(name, projects, tmp_path)

@@ -12,6 +12,7 @@ from mmadashift.analysis.visualization import figures
 from mmadashift.analysis.visualization.watching import choose_layers, observe
 from mmadashift.backbones.building import build_model
 
+from ..sampling import slow
 from ..tiny import BACKBONE, run
 
 
@@ -29,7 +30,7 @@ def test_each_task_draws_on_the_image_that_the_network_saw(project, monkeypatch)
     np.testing.assert_array_equal(shown[0][2][10, 10], [200, 100, 30])
 
 
-@pytest.mark.parametrize("scheme", ["relu", "adashift-hyb", "fractional-swish"])
+@pytest.mark.parametrize("scheme", [slow("relu"), slow("adashift-hyb"), "fractional-swish"])
 def test_the_default_layers_and_the_orders_are_drawn(scheme, projects):
     project = projects["imagenet"]
     cfg = project.whole_config(**{"model.backbone.act_cfg": scheme})

@@ -53,7 +53,7 @@ def test_which_weights_a_run_starts_from(projects, purpose, in_config, given, so
     cfg = projects["imagenet"].whole_config(**in_config)
     cfg.model.backbone.init_cfg = dict(type="Pretrained", checkpoint="init.pth")
     cfg, _, start = prepare(cfg, Options(purpose, **given))
-    assert (start.source, cfg.resume) == (source, resumes)
+    assert (start.source, cfg.get("resume", False)) == (source, resumes)
     # The runner reads the config alone.
     assert source in (None, cfg.load_from or cfg.model.backbone.init_cfg.checkpoint)
 

@@ -16,6 +16,8 @@ from mmseg.structures import SegDataSample
 from mmadashift.config.comparison_lists import select_row
 from mmadashift.shipped import shipped_configs
 
+from ..backbones.test_every_backbone import NARROW_CONVNEXT
+from ..sampling import slow
 from ..tiny import experiment, read_shipped, run
 
 
@@ -44,9 +46,35 @@ def tiny_batch(scope):
     return dict(inputs=list(torch.randint(256, (2, 3, 32, 32))), data_samples=samples)
 
 
+def narrow(cfg):
+    """Few channels and blocks. The parts after the backbone get the widths that it then has."""
+    backbone = cfg.model.backbone
+    if "ConvNeXt" in backbone.type:
+        backbone.update(NARROW_CONVNEXT)
+    elif "ResNet" not in backbone.type:
+        backbone.widen_factor = 0.5 if "Shuffle" in backbone.type else 0.1
+    else:
+        shallowest = 11 if "CIFAR" in backbone.type else 14
+        backbone.depth = 18 if backbone.depth in (18, 34) else shallowest
+        backbone.update(stem_channels=4, base_channels=4)
+    with torch.no_grad():
+        stock = MODELS.build(dict(backbone, act_cfg="stock")).eval()
+        widths = [y.shape[1] for y in stock(torch.zeros(1, 3, 32, 32))]
+    if cfg.default_scope == "mmdet":
+        cfg.model.neck.update(in_channels=widths, out_channels=32)
+        cfg.model.bbox_head.update(in_channels=32, feat_channels=32, stacked_convs=1)
+    elif cfg.default_scope == "mmseg":
+        cfg.model.decode_head.update(in_channels=widths, channels=8)
+    else:
+        cfg.model.head.in_channels = widths[-1]
+
+
+@pytest.mark.parametrize("is_narrow", [True, slow(False)], ids=["narrow", "full"])
 @pytest.mark.parametrize(("name", "row"), distinct_models())
-def test_a_step_reaches_every_trainable_parameter(name, row):
+def test_a_step_reaches_every_trainable_parameter(name, row, is_narrow):
     cfg = experiment(name, row)
+    if is_narrow:
+        narrow(cfg)
     if cfg.default_scope == "mmseg":
         cfg.model.data_preprocessor.size = (32, 32)
     model = MODELS.build({"data_preprocessor": cfg.get("data_preprocessor"), **cfg.model}).train()

@@ -6,6 +6,7 @@ from mmadashift.activations.schemes import SCHEMES
 from mmadashift.analysis.model_index import describe_config
 from mmadashift.shipped import shipped_configs, shipped_root
 
+from ..sampling import slow_except
 from ..tiny import run
 
 ROOT = shipped_root()
@@ -16,7 +17,9 @@ ENTRIES = {
 }
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize(
+    "name", slow_except(shipped_configs(), "retinanet_adashift_b_shapes", "compare_camvid_short")
+)
 def test_the_metafile_has_todays_counts(name):
     assert ENTRIES[name] == describe_config(shipped_configs()[name]), "Run `make model-index`."
 

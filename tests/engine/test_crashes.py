@@ -52,6 +52,7 @@ for moment in itertools.count():
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_stage_of_saving_loses_nothing_that_was_saved(projects, monkeypatch):
     monkeypatch.setenv("MMADASHIFT_FUSED", "0")
     project = projects["kitti_materials"]

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from mmengine.hooks import Hook
@@ -42,9 +44,12 @@ def assert_resumes_exactly(project, options, step):
     assert_same_run(train(project, options | dict(resume=True), "parts"), expected)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("fused", [True, False])
-def test_the_number_of_workers_changes_nothing(project, fused):
-    with fused_kernels(fused):
+def test_the_number_of_workers_changes_nothing(project, fused, request):
+    if fused:
+        request.getfixturevalue("on_kernels")
+    with nullcontext() if fused else fused_kernels(False):
         runs = [
             train(project, noisy(project) | {"train_dataloader.num_workers": workers}, f"{workers}")
             for workers in (0, 2)
@@ -70,6 +75,7 @@ def test_resume_by_epoch(project):
     assert_resumes_exactly(project, noisy(project) | {"train_dataloader.num_workers": 2}, step=3)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("sampler", ["InfiniteSampler", "DefaultSampler"])
 def test_resume_by_iteration(project, sampler):
     workers = {"train_dataloader.num_workers": 2 * (sampler == "InfiniteSampler")}

@@ -78,6 +78,7 @@ def test_the_stock_segmentor_is_caught(projects):
     )
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("act_cfg", ["adashift-b", "adashift-hyb", "fractional-swish"])
 def test_the_plain_path(project, act_cfg):
     with Operators() as operators:
@@ -89,11 +90,13 @@ def test_the_plain_path(project, act_cfg):
 
 
 def test_the_fused_path(project):
+    pytest.importorskip("numba")
     # A dispatch mode would select the plain path.
     with torch.profiler.profile() as profile:
         train(project, {"train_cfg.max_epochs": 1})
     names = {event.key.removeprefix("aten::") for event in profile.key_averages()}
     assert "convolution_backward" in names
+    assert any("_Activate" in name for name in names), "the fused path did not run"
     assert listed(names) == set()
 
 

@@ -75,6 +75,7 @@ def test_training_logs_the_path_once(projects, log, monkeypatch, tmp_path):
     assert file.read_text().count("Activations run on fused") == 1
 
 
+@pytest.mark.slow
 def test_new_sizes_and_new_processes_compile_nothing():
     pytest.importorskip("numba")
     code = """
@@ -83,7 +84,9 @@ from numba.core import event
 from mmadashift import AdaShiftB
 with event.install_recorder("numba:compile") as compilations:
     for size in SIZES:
-        AdaShiftB(size)(torch.randn(2, size, size, 9, requires_grad=True)).sum().backward()
+        y = AdaShiftB(size)(torch.randn(2, size, size, 9, requires_grad=True))
+        assert "_Activate" in y.grad_fn.name()
+        y.sum().backward()
 print(len(compilations.buffer))
 """
     run_python("-c", code.replace("SIZES", "[64]"), check=True)

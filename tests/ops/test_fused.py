@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from .conftest import IS_INTERPRETED
 from .sites import CURVES, LAYERS, NORMS, Site, assert_fused_equals_plain, plain, results
 
+pytestmark = pytest.mark.usefixtures("on_kernels")
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=["nchw", "nhwc"])
 
@@ -57,6 +58,7 @@ def test_chosen_sites_closely(device, layout, layer, shape, norm, shortcut):
         assert actual[name].is_contiguous(memory_format=layout)
 
 
+@pytest.mark.pairwise
 @each_layout
 @pytest.mark.parametrize("curve", CURVES)
 @pytest.mark.parametrize(
@@ -73,6 +75,7 @@ def test_large_values(device, layer):
     assert_fused_equals_plain(site, [50 * torch.randn(2, 5, 6, 7)], device, tolerance=3e-5)
 
 
+@pytest.mark.pairwise
 @each_layout
 @pytest.mark.parametrize("layer", ["b", "ma"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -99,6 +102,7 @@ def test_a_mean_of_1000_with_a_spread_of_1(device, layer, layout):
     torch.testing.assert_close(actual["norms.0.running_var"].cpu(), expected)
 
 
+@pytest.mark.pairwise
 @each_layout
 @pytest.mark.parametrize("layer", ["b", "ma", "relu", "swish"])
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])

@@ -35,6 +35,7 @@ def train(model, device, layout=torch.contiguous_format, steps=20):
     return losses
 
 
+@pytest.mark.usefixtures("on_kernels")
 @pytest.mark.parametrize(
     ("family", "act_cfg", "options"),
     [
@@ -55,6 +56,8 @@ def test_twenty_steps_follow_the_plain_losses(device, family, act_cfg, options, 
     assert train(model, device) == pytest.approx(expected, rel=2e-3, abs=1e-4)
 
 
+@pytest.mark.each_value
+@pytest.mark.usefixtures("on_kernels")
 @pytest.mark.parametrize(
     "act_cfg", ["adashift-b", "adashift-ma", "adashift-hyb", "fractional-relu"]
 )
@@ -71,6 +74,7 @@ def test_inference_equals_plain_and_leaves_its_input(device, act_cfg, layout, mo
     assert torch.equal(x, kept)
 
 
+@pytest.mark.usefixtures("on_kernels")
 @pytest.mark.parametrize("layer", ["b", "ma", "swish"])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_training_gives_the_same_bits_on_any_number_of_threads(layer, layout):
@@ -98,6 +102,7 @@ class Activated:
         return self.layer(self.x)
 
 
+@pytest.mark.usefixtures("on_kernels")
 def test_forked_loader_workers_can_use_the_kernels_after_the_parent():
     data, before = Activated(), torch.get_num_threads()
     torch.set_num_threads(2)
@@ -108,6 +113,7 @@ def test_forked_loader_workers_can_use_the_kernels_after_the_parent():
     torch.testing.assert_close(outputs, [expected] * 2)
 
 
+@pytest.mark.usefixtures("on_kernels")
 def test_hooks_still_see_the_convolution_and_the_norm(device):
     conv, norm = nn.Conv2d(3, 4, 1).to(device), nn.BatchNorm2d(4).to(device).eval()
     x, seen = torch.randn(2, 3, 5, 5, device=device), []
@@ -133,6 +139,7 @@ def test_a_second_derivative_names_the_switch_and_works_with_it(device):
         assert torch.autograd.grad(layer(x).sum(), x, create_graph=True)[0].requires_grad
 
 
+@pytest.mark.usefixtures("on_kernels")
 @pytest.mark.parametrize("act_cfg", ["adashift-b", "adashift-hyb", "fractional-swish"])
 class TestWhatRecordsOperators:
     @pytest.fixture
@@ -164,17 +171,20 @@ class TestWhatRecordsOperators:
 
     def test_flop_counting(self, model):
         x = torch.zeros(1, 3, 32, 32)
+        model(x)
         counts = FlopAnalyzer(model, x).by_operator()
         assert counts["batch_norm"] > 0
         assert counts == plain(FlopAnalyzer(model, x).by_operator)
 
 
+@pytest.mark.usefixtures("on_kernels")
 def test_per_sample_gradients_by_vmap():
     layer, x = AdaShiftB(3), torch.randn(2, 3, 4, 4, requires_grad=True)
     mapped = torch.func.vmap(torch.func.grad(lambda one: layer(one[None]).sum()))(x)
     torch.testing.assert_close(mapped, torch.autograd.grad(layer(x).sum(), x)[0])
 
 
+@pytest.mark.usefixtures("on_kernels")
 @pytest.mark.large
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_indices_past_two_to_the_31(device, layout):
@@ -190,6 +200,7 @@ def test_indices_past_two_to_the_31(device, layout):
     torch.testing.assert_close(*outcomes)
 
 
+@pytest.mark.usefixtures("on_kernels")
 def test_inference_follows_a_changed_order():
     layer, x = FractionalSwish(3), torch.randn(2, 3, 4, 4)
     with torch.no_grad():

@@ -15,8 +15,9 @@ from .sites import Site, results
 triton = pytest.importorskip("triton", minversion="3.6")
 
 
+@pytest.mark.slow
 def test_interpreted_kernels_equal_the_plain_path():
-    arguments = ["-m", "pytest", "-q", "-x", "-m", "not gpu", "tests/ops/test_fused.py"]
+    arguments = ["-m", "pytest", "-q", "-x", "--slow", "-m", "not gpu", "tests/ops/test_fused.py"]
     environment = dict(os.environ, TRITON_INTERPRET="1", OMP_NUM_THREADS="1")
     result = run_python(*arguments, cwd=ROOT, env=environment)
     assert result.returncode == 0, result.stdout[-3000:]
@@ -49,6 +50,7 @@ def compile_site(monkeypatch):
     return compile_site
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize(
     ("site", "layout", "dtype"),

@@ -1,9 +1,10 @@
 import pytest
 
+from ..sampling import slow
 from ..tiny import run_python
 
 
-@pytest.mark.parametrize(("version", "multimodal"), [("4.40.0", True), ("5.1.0", False)])
+@pytest.mark.parametrize(("version", "multimodal"), [slow("4.40.0", True), ("5.1.0", False)])
 def test_multimodal_models_are_off_for_version_5_only(tmp_path, version, multimodal):
     record = tmp_path / f"transformers-{version}.dist-info"
     record.mkdir()
