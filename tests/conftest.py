@@ -29,6 +29,7 @@ def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="run tests that need 14 GB of memory")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
 def pytest_collection_modifyitems(config, items):
     sampling.mark_the_rest_slow(items)
     if not config.getoption("slow"):

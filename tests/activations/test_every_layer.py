@@ -7,6 +7,9 @@ import torch
 from mmengine.model import initialize
 from torch.func import functional_call
 
+from mmadashift.ops.fused.dispatch import fused_kernels
+
+from ..sampling import slow
 from ..tiny import assert_same_weights
 from .layers import LAYERS, Site, layer_id, randomised
 
@@ -14,6 +17,13 @@ pytestmark = pytest.mark.parametrize("config", LAYERS, ids=layer_id)
 FLOAT16 = pytest.param(
     torch.float16, marks=pytest.mark.skipif(torch.__version__ < "2.2", reason="no fp16 on its CPU")
 )
+
+
+@pytest.fixture(params=["plain", slow("fused")])
+def path(request):
+    """The kernels of each precision take long to compile."""
+    with fused_kernels(request.param == "fused"):
+        yield
 
 
 def assert_trains(site, x, autocast=torch.float32):
@@ -53,9 +63,8 @@ def test_channels_last_gives_the_same(config):
     torch.testing.assert_close((actual, last.grad), (expected, x.grad), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.each_value
 @pytest.mark.parametrize("dtype", [torch.float32, FLOAT16, torch.bfloat16], ids=str)
-def test_stays_finite_at_the_extremes(config, dtype):
+def test_stays_finite_at_the_extremes(config, dtype, path):
     site, noise = Site(config, 6), torch.randn(2, 6, 16, 9)
     # With a shift times x in the gate, the true gradient at 1e4 is beyond fp16's range.
     stored = torch.float32 if config.get("prototype") in ("CG3", "CG5") else dtype
@@ -63,9 +72,8 @@ def test_stays_finite_at_the_extremes(config, dtype):
         assert_trains(site, x.to(stored), autocast=dtype)
 
 
-@pytest.mark.each_value
 @pytest.mark.parametrize("dtype", [FLOAT16, torch.bfloat16], ids=str)
-def test_half_precision_only_rounds(config, dtype):
+def test_half_precision_only_rounds(config, dtype, path):
     site, x = randomised(Site(config, 6)).eval(), torch.randn(2, 6, 16, 9).to(dtype)
     expected = site(x.float())
     with torch.autocast("cpu", dtype):

@@ -55,7 +55,7 @@ def test_which_weights_a_run_starts_from(projects, purpose, in_config, given, so
     cfg, _, start = prepare(cfg, Options(purpose, **given))
     assert (start.source, cfg.get("resume", False)) == (source, resumes)
     # The runner reads the config alone.
-    assert source in (None, cfg.load_from or cfg.model.backbone.init_cfg.checkpoint)
+    assert source in (None, cfg.get("load_from") or cfg.model.backbone.init_cfg.checkpoint)
 
 
 @pytest.mark.parametrize(

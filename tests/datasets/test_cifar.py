@@ -12,6 +12,7 @@ from PIL import Image
 from mmadashift import CIFARDataset
 from mmadashift.errors import InputError
 
+from ..sampling import slow
 from ..tiny import run
 
 PIPELINE = [dict(type="LoadCIFARImage"), dict(type="mmpretrain.PackInputs")]
@@ -80,7 +81,7 @@ def test_folders_that_would_shift_the_labels_are_refused():
         CIFARDataset("images", 10, "test")
 
 
-@pytest.mark.parametrize("root", ["packed", "images"])
+@pytest.mark.parametrize("root", ["packed", slow("images")])
 def test_a_row_trains_tests_and_predicts(root):
     write_cifar(100)
     row = ["compare_cifar100_gates", "--row", "ma-gelu"]

@@ -172,7 +172,7 @@ def test_data_root_brings_the_classes_to_train_resume_test_and_predict(projects)
     assert run("test", "config.py", "work/epoch_2.pth", *data) == 0
     assert run("predict", "config.py", "work/epoch_2.pth", "data/val2017") == 0
     result = json.loads(next(Path("predictions").glob("*.json")).read_text())
-    assert {found["name"] for found in result["detections"]} <= set(CLASSES)
+    assert set() < {found["name"] for found in result["detections"]} <= set(CLASSES)
 
 
 def test_named_classes_need_their_number(projects, capsys):

@@ -182,7 +182,9 @@ def test_predict_refuses_a_huge_image_by_its_header(capsys, side):
     assert "huge.png has more than 128 megapixels" in capsys.readouterr().err
 
 
-def test_a_large_image_is_segmented_small_and_reported_at_its_own_size(projects, monkeypatch):
+def test_a_large_image_is_segmented_small_and_reported_at_its_own_size(
+    projects, monkeypatch, capsys
+):
     project = projects["kitti_materials"]
     small = Image.open(project.val_images[0])
     small.save("small.png")
@@ -191,6 +193,7 @@ def test_a_large_image_is_segmented_small_and_reported_at_its_own_size(projects,
         "mmadashift.tasks.segmentation.task.MAX_PIXELS_AT_ONCE", small.width * small.height
     )
     assert run("predict", project.config, project.checkpoint, "small.png", "large.png") == 0
+    assert "large.png is processed at 120×48" in capsys.readouterr().out
     masks = [
         np.asarray(Image.open(f"predictions/{name}_labels.png")) for name in ("small", "large")
     ]

@@ -13,6 +13,7 @@ def convnext():
     return dict(_delete_=True, type="AdaShiftConvNeXt", arch=arch, **maps)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("task", ["retinanet", "kitti_materials"])
 @pytest.mark.parametrize(
     "backbone", [dict(act_cfg="adashift-ma"), dict(act_cfg="adashift-hyb"), convnext()]
@@ -38,6 +39,7 @@ def test_weight_decay_of_the_baselines_under_every_recipe(project, scheme, decay
     groups = runner.build_optim_wrapper(runner.optim_wrapper).optimizer.param_groups
     decay = {id(p): group["weight_decay"] for group in groups for p in group["params"]}
     block = runner.model.backbone.layer3[0]
+    assert list(block.act2.parameters())
     assert {name for name, p in block.act2.named_parameters() if decay[id(p)]} == decayed
     assert decay[id(block.conv2.weight)] > 0
 

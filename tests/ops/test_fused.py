@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ..sampling import slow
 from .conftest import IS_INTERPRETED
 from .sites import CURVES, LAYERS, NORMS, Site, assert_fused_equals_plain, plain, results
 
@@ -75,10 +76,9 @@ def test_large_values(device, layer):
     assert_fused_equals_plain(site, [50 * torch.randn(2, 5, 6, 7)], device, tolerance=3e-5)
 
 
-@pytest.mark.pairwise
 @each_layout
-@pytest.mark.parametrize("layer", ["b", "ma"])
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("layer", ["b", slow("ma")])
+@pytest.mark.parametrize("dtype", [slow(torch.float16), torch.bfloat16], ids=str)
 def test_half_precision(device, layer, layout, dtype):
     site = Site(layer, 19, shortcut="none")
     inputs = maps(site, (2, 19, 9, 11), layout, dtype)

@@ -14,6 +14,7 @@ from mmadashift.ops.branches import Branch, convolve
 from mmadashift.ops.fused.dispatch import fused_kernels
 
 from ..backbones.test_every_backbone import FAMILIES
+from ..sampling import slow
 from ..tiny import BACKBONE, assert_same_weights
 from .sites import Site, plain, results
 
@@ -140,7 +141,7 @@ def test_a_second_derivative_names_the_switch_and_works_with_it(device):
 
 
 @pytest.mark.usefixtures("on_kernels")
-@pytest.mark.parametrize("act_cfg", ["adashift-b", "adashift-hyb", "fractional-swish"])
+@pytest.mark.parametrize("act_cfg", ["adashift-b", slow("adashift-hyb"), "fractional-swish"])
 class TestWhatRecordsOperators:
     @pytest.fixture
     def model(self, act_cfg):

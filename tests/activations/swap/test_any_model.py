@@ -15,6 +15,7 @@ from torchvision import models
 from mmadashift import Activation, AdaShiftB, AdaShiftResNet, swap_activations
 from mmadashift.errors import InputError
 
+from ...sampling import slow
 from ...tiny import BACKBONE, ROOT, assert_same_weights, run_python
 from ..layers import randomised
 from .models import BUILDERS, distance, images, settled, stock
@@ -83,6 +84,7 @@ def test_a_model_keeps_its_answers_and_keys_and_trains_and_reloads(name):
         assert torch.equal(twin(other), expected)
 
 
+@pytest.mark.each_value
 @pytest.mark.parametrize("name", ["resnet", "swin", "vit", "timm_convnext"])
 @pytest.mark.parametrize("scheme", ["adashift-b", "adashift-ma"])
 def test_an_image_ignores_the_rest_of_its_batch(name, scheme):
@@ -174,7 +176,7 @@ def test_one_instance_under_several_names_gets_a_layer_for_each():
 
 
 @modern
-@pytest.mark.parametrize("name", ["resnet", "mobilenet_v3", "timm_vit"])
+@pytest.mark.parametrize("name", ["resnet", slow("mobilenet_v3"), slow("timm_vit")])
 def test_it_compiles_whole_and_exports(name):
     model, x = swapped(stock(name)), images(2)
     expected = model(x)
