@@ -35,8 +35,8 @@ MASKED = ("BEiTPretrainViT", "CAEPretrainViT", "MILANViT", "MaskFeatViT", "SimMI
 SCHEMES = dict(Vig=dict(scheme="adashift-b", gate="gelu"))
 CHAOTIC = "PyramidVig"
 # One of each way to hold an activation, and of each refusal.
-QUICK = """CGNet LeNet5 ViTEVA02 SparseResNet CSPNeXt Darknet MixVisionTransformer MobileNetV3 ResNeXt
-SimMIMSwinTransformer SwinTransformer UNet VGG VisionTransformer"""
+QUICK = """CGNet LeNet5 ViTEVA02 SparseResNet CSPNeXt Darknet MixVisionTransformer MobileNetV3
+ResNeXt SimMIMSwinTransformer SwinTransformer UNet VGG VisionTransformer"""
 SIDES = dict(InceptionV3=96, SwinTransformerV2=256)
 
 
