@@ -33,9 +33,9 @@ _TYPES = {
     "DATASETS": {
         "datasets.kitti_materials": "KITTIMaterialsDataset",
         "datasets.cifar": "CIFARDataset",
-        "datasets.classification": "CheckedClassDataset CheckedImageNet",
-        "datasets.coco": "CheckedCocoDataset",
-        "datasets.segmentation": "CheckedSegDataset",
+        "datasets.classification": "CheckedClassDataset CheckedImageNet ClassificationFolder",
+        "datasets.coco": "CheckedCocoDataset DetectionFolder",
+        "datasets.segmentation": "CheckedSegDataset SegmentationFolder",
     },
     "HOOKS": {
         "tasks.segmentation.class_balance": "ClassBalanceHook",
@@ -47,7 +47,7 @@ _TYPES = {
     },
     "METRICS": {
         "tasks.segmentation.iou_metric": "AllClassIoUMetric",
-        "tasks.detection.coco_metric": "CheckedCocoMetric",
+        "tasks.detection.coco_metric": "CheckedCocoMetric FolderCocoMetric",
     },
     "TRANSFORMS": {"datasets.cifar": "LoadCIFARImage"},
     "RUNNERS": {"engine.runner": "AdaShiftRunner"},

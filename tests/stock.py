@@ -7,8 +7,11 @@ import shutil
 from mmengine.config import Config
 from mmengine.registry import MODELS, init_default_scope
 
+from mmadashift.config.classes import adopt_classes
+from mmadashift.config.options import Options, Purpose
 from mmadashift.config.reading import find_config
-from mmadashift.tasks.detection.classes import adopt_annotated_classes
+from mmadashift.config.start import Start
+from mmadashift.tasks import task_of
 
 from .backbones.narrow import VIT
 
@@ -118,11 +121,12 @@ def stock_config(name, projects, folder):
             _drop_mosaics(cfg)
         _use_shapes(cfg, project, folder)
         if name in SWAPPED or name == "mask_rcnn":
-            adopt_annotated_classes(cfg)
+            adopt_classes(cfg, Options(Purpose.TRAIN), task_of(cfg), Start())
     else:
         tiny = project.whole_config()
         for split in ("train", "val", "test"):
             cfg[f"{split}_dataloader"] = tiny[f"{split}_dataloader"]
+    cfg.recipe_length = None
     if cfg.default_scope == "mmseg":
         cfg.train_cfg.max_iters = 2
     else:

@@ -30,6 +30,7 @@ widths = [16, 32, 64, 128]
 train_dataloader = dict(batch_size=2, num_workers=0, dataset=dict())
 val_dataloader = test_dataloader = dict(num_workers=0, dataset=dict())
 train_cfg = dict(max_epochs=2)
+recipe_length = None
 """
 _OWN = dict(
     retinanet="""

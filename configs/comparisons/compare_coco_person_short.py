@@ -21,6 +21,8 @@ _base_.test_dataloader.dataset.pipeline[1].scale = (256, 192)
 train_dataloader = val_dataloader = test_dataloader = dict(num_workers=0, dataset=person)
 
 train_cfg = dict(val_interval=4)
+# The published runs have the whole warm-up of 500 steps.
+recipe_length = None
 default_hooks = dict(checkpoint=dict(interval=4, max_keep_ckpts=1))
 
 rows = {

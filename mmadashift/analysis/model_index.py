@@ -13,6 +13,8 @@ from .model_cost import count_cost
 
 # By a word in the config's name: the data set, and the height and width to count at.
 _DATA = dict(
+    segmenter=("Your own", 512, 512),
+    classifier=("Your own", 224, 224),
     person=("COCO", 192, 256),
     shapes=("Shapes", 128, 128),
     retinanet=("COCO", 800, 1280),

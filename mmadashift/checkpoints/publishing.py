@@ -13,7 +13,7 @@ from ..files import replacing
 
 # CLASSES and PALETTE are where OpenMMLab 1.x kept them.
 _KEPT_META = ("dataset_meta", "CLASSES", "PALETTE", "epoch", "iter")
-_KEPT_OF_OURS = ("format", "version", "act_cfg")
+_KEPT_OF_OURS = ("format", "version", "act_cfg", "chosen")
 
 
 def publish(checkpoint: dict[str, Any], target: Path) -> Path:

@@ -10,6 +10,7 @@ from ..version import __version__
 
 COMMANDS = {
     "train": "train a detector, segmentor or classifier",
+    "check-data": "show what is found in a data folder, and draw samples with their labels",
     "test": "evaluate a checkpoint",
     "predict": "write drawn results and JSON for images",
     "compare": "train and score several activations under several seeds",

@@ -1,6 +1,7 @@
 """The arguments that several commands share, and the prepared config that they describe."""
 
 import argparse
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +49,18 @@ def add_config_arguments(
 
 def add_data_arguments(parser: argparse.ArgumentParser, *, one_model: bool = True) -> None:
     add_config_arguments(parser, one_model=one_model)
-    parser.add_argument("--data-root", help="the data set's folder")
+    add = parser.add_argument
+    add("--data-root", help="the data set's folder, whose layout is found out")
+    add("--epochs", type=positive_integer, help="the length of training; the schedule follows it")
+    add("--batch-size", type=positive_integer, help="training images per device and step")
+    add("--lr", type=positive_number, help="the peak learning rate, used as it is")
+    add(
+        "--image-size",
+        type=positive_integer,
+        metavar="PIXELS",
+        help="the side of the model's input",
+    )
+    add("--seed", type=seed, help="default: the config's")
     parser.add_argument("--amp", action="store_true", help="use mixed precision (needs a GPU)")
 
 
@@ -70,6 +82,18 @@ def add_start_arguments(parser: argparse.ArgumentParser) -> None:
 def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def positive_number(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return float(text)
+
+
+def seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**31 - 1}")
     return int(text)
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ..apis.pictures import PictureHook
 from ..apis.runs import evaluate
+from ..config.data import refuse_writing_into
 from ..config.options import Purpose
+from ..datasets.locations import folder_readers
 from ..errors import InputError
 from .arguments import add_run_arguments, join_launcher, prepared_for
 
@@ -13,6 +15,9 @@ from .arguments import add_run_arguments, join_launcher, prepared_for
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
+    parser.add_argument(
+        "--split", choices=("val", "test"), help="of your own folder (default: val)"
+    )
     parser.add_argument("--out", metavar="FILE.pkl", help="save the raw predictions")
     parser.add_argument("--show-dir", type=Path, help="save a picture of each result here")
     parser.add_argument("--show", action="store_true", help="show each result in a window")
@@ -25,6 +30,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--out must name a .pkl file, got {args.out}")
     join_launcher(args)
     with prepared_for(Purpose.TEST, args) as prepared:
+        for reader in folder_readers(prepared.cfg):
+            refuse_writing_into(reader.data_root, args.show_dir)
         pictures = None
         if args.show or args.show_dir:
             pictures = PictureHook(prepared.task, args.show_dir, args.show, args.wait_time)

@@ -1,13 +1,26 @@
-"""Points a config at its data, and checks that the data is there."""
+"""Points a config at its data, in the layout that the folder has."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from mmengine.config import Config
 
-from ..datasets.locations import SPLITS, dataset_configs, describe_dataset, metrics_with_annotations
+from ..datasets.folders import HELD_OUT_FILE
+from ..datasets.layouts.listing import NoLayout
+from ..datasets.locations import (
+    SPLITS,
+    all_datasets,
+    dataset_configs,
+    describe_dataset,
+    dicts_in,
+    folder_readers,
+    metrics_with_annotations,
+)
+from ..datasets.stand_ins import tidy_class_options
 from ..errors import InputError
-from .options import Options
+from ..tasks.base import Task
+from .options import Options, Purpose
+from .start import Start
 
 _LAYOUTS = {
     "CocoDataset": """\
@@ -32,13 +45,55 @@ Get the "python version" from https://www.cs.toronto.edu/~kriz/cifar.html""",
   meta/{train,val}.txt  (optional: "path class-index" per line)
 Get ILSVRC 2012 from https://image-net.org/download.php""",
 }
+_KEPT_OPTIONS = ("data_root", "filter_cfg", "indices", "pipeline", "test_mode")
 
 
-def place_data(cfg: Config, options: Options) -> None:
+def place_data(cfg: Config, options: Options, task: Task) -> None:
+    """The config's own layout holds where the folder has it. Any other is found out."""
+    tidy_class_options(cfg)
     # By itself the variable data_root would change nothing once the config is read.
     data_root = options.data_root or options.cfg_options.get("data_root")
     if data_root is not None:
         set_data_root(cfg, str(data_root))
+    splits = options.purpose.splits
+    datasets = [each for split in splits for each in dataset_configs(cfg, split)]
+    if datasets and not folder_readers(cfg):
+        problem = _missing_data(cfg, splits)
+        if data_root is not None and (problem or not all(map(task.suits_layout, datasets))):
+            _read_as_folder(cfg, task, problem)
+        elif problem:
+            raise InputError(problem)
+    if options.split:
+        if not (readers := folder_readers(cfg, ["test"])):
+            raise InputError(
+                "--split is for a folder whose layout is found out, and this config names its "
+                "own files."
+            )
+        for reader in readers:
+            reader.split = options.split
+    for reader in folder_readers(cfg, splits):
+        refuse_writing_into(
+            reader.data_root,
+            cfg.get("work_dir")
+            if options.purpose is not Purpose.COMPARE
+            else options.work_dir or "work_dirs",
+        )
+
+
+def keep_held_out_images(cfg: Config, start: Start) -> None:
+    """A trained model is scored on those that its run held out, even if the data has grown."""
+    if start.is_trained and (file := Path(start.source or "").with_name(HELD_OUT_FILE)).is_file():
+        for reader in folder_readers(cfg):
+            reader.held_out = str(file)
+
+
+def refuse_writing_into(data_root: str, folder: str | Path | None) -> None:
+    if folder and Path(folder).resolve().is_relative_to(Path(data_root).expanduser().resolve()):
+        raise InputError(
+            f"{folder} lies in the data folder {data_root}, where its files would be taken for "
+            "data. "
+            "Choose a folder outside it, or run the command from elsewhere."
+        )
 
 
 def set_data_root(cfg: Config, data_root: str) -> None:
@@ -49,6 +104,8 @@ def set_data_root(cfg: Config, data_root: str) -> None:
         for dataset in dataset_configs(cfg, split):
             old_roots.append(dataset.get("data_root"))
             dataset.data_root = str(root)
+    for reader in folder_readers(cfg):
+        reader.data_root = str(root)
     for split in SPLITS:
         for metric in metrics_with_annotations(cfg, split):
             path = Path(metric.ann_file)
@@ -57,8 +114,31 @@ def set_data_root(cfg: Config, data_root: str) -> None:
     cfg.data_root = str(root)
 
 
-def require_data(cfg: Config, splits: Sequence[str]) -> None:
-    """Raise, with the expected layout, unless the files and folders of these splits exist."""
+def _read_as_folder(cfg: Config, task: Task, problem: str | None) -> None:
+    for split in SPLITS:
+        # Joined data sets would each be the same folder.
+        for _, part in dicts_in(cfg.get(f"{split}_dataloader")):
+            if "datasets" in part:
+                part.datasets = part.datasets[:1]
+        for dataset in dataset_configs(cfg, split):
+            kept = {option: dataset[option] for option in _KEPT_OPTIONS if option in dataset}
+            if classes := (dataset.get("metainfo") or {}).get("classes"):
+                kept["metainfo"] = dict(classes=classes)
+            dataset.clear()
+            dataset.update(
+                kept, type=task.folder_type, split="train" if split == "train" else "val"
+            )
+    task.adapt_to_folder(cfg)
+    try:
+        task.classes_in(all_datasets(cfg)[0])
+    except NoLayout as error:
+        raise InputError(
+            f"{error}\n\nNor has it the config's own layout. {problem or ''}"
+        ) from None
+
+
+def _missing_data(cfg: Config, splits: Sequence[str]) -> str | None:
+    """A message with the expected layout, unless the files and folders of these splits exist."""
     for split in splits:
         for config in dataset_configs(cfg, split):
             if config.get("backend_args"):
@@ -68,11 +148,12 @@ def require_data(cfg: Config, splits: Sequence[str]) -> None:
             paths += [metric.ann_file for metric in metrics_with_annotations(cfg, split)]
             if missing := [path for path in dict.fromkeys(paths) if _is_missing(path)]:
                 layout = _LAYOUTS.get(type(dataset).__name__.removeprefix("Checked"))
-                raise InputError(
+                return (
                     f"The {split} data is missing or empty: {', '.join(missing)}\n"
                     "Pass the data set's folder with --data-root."
                     + (f" Expected layout:\n{layout}" if layout else "")
                 )
+    return None
 
 
 def _is_missing(location: str | None) -> bool:

@@ -12,6 +12,7 @@ class Purpose(Enum):
     # The model alone, with no weights.
     BUILD = "build", ()
     PREDICT = "predict", ()
+    CHECK_DATA = "check-data", ("train", "val")
     TEST = "test", ("test",)
     TRAIN = "train", ("train", "val")
     # These two train from the first step, in folders of their own. Other processes train for
@@ -25,7 +26,7 @@ class Purpose(Enum):
 
     @property
     def trains(self) -> bool:
-        return "train" in self.splits
+        return "train" in self.splits and self is not Purpose.CHECK_DATA
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,9 @@ class Options:
     # The trained model, to test or to predict with.
     checkpoint: str | None = None
     tta: bool = False
+    split: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    image_size: int | None = None
+    seed: int | None = None

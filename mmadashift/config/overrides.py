@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -9,21 +10,55 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from ..datasets.locations import dicts_in
 from ..errors import InputError, suggest
 from .reading import blaming
 
-_OTHER_RUNNER_KEYS = ("data_root", "channels_last", "custom_imports", "tta_model", "tta_pipeline")
+# What mmengine's runner, ours and our commands read, beside the runner's own options.
+_OTHER_KEYS = """activation_checkpointing channels_last compile custom_imports data_root
+efficient_conv_bn_eval find_unused_parameters model_wrapper_cfg recipe_length runner_type sync_bn
+tta_model tta_pipeline"""
+_FLAGS = {
+    "--epochs": "epochs epoch max_epochs num_epochs",
+    "--batch-size": "batch batch_size batchsize",
+    "--lr": "lr base_lr learning_rate",
+    "--image-size": "image_size img_size imgsz img_scale crop_size",
+    "--seed": "seed",
+}
+# Plain dicts, in which an unknown key would raise no error.
+_FREE_FORM = re.compile(r"model\..*(train|test)_cfg|auto_scale_lr|env_cfg")
 
 
 def apply_overrides(cfg: Config, overrides: Mapping[str, Any]) -> None:
-    _refuse_misspelt(cfg, overrides)
+    for key in overrides:
+        _refuse_unread(cfg, key)
     with blaming(cfg.filename):
         cfg.merge_from_dict(copy.deepcopy(dict(overrides)))
 
 
-def _refuse_misspelt(cfg: Config, options: Mapping[str, Any]) -> None:
-    """mmengine ignores a top-level key that it does not know."""
-    known = [*cfg, *inspect.signature(Runner).parameters, *_OTHER_RUNNER_KEYS]
-    for key in (option.partition(".")[0] for option in options):
-        if key not in known and get_close_matches(key, known, cutoff=0.85):
-            raise InputError(f"The config has no key {key!r}.{suggest(key, known)}")
+def _refuse_unread(cfg: Config, key: str) -> None:
+    """mmengine ignores a key that it does not know."""
+    top, known = (
+        key.partition(".")[0],
+        [*inspect.signature(Runner).parameters, *_OTHER_KEYS.split()],
+    )
+    if top not in known:
+        flags = [flag for flag, names in _FLAGS.items() if top in names.split()]
+        paths = [
+            f"{path[1:]}.{top}"
+            for name in known
+            for path, part in dicts_in(cfg.get(name), f".{name}")
+            if top in part
+        ]
+        advice = f" Did you mean {(flags or paths)[0]}?" if flags or paths else suggest(top, known)
+        if top in cfg:
+            raise InputError(
+                f"{top!r} is a variable that the config has used up, so setting it changes "
+                f"nothing.{advice}"
+            )
+        raise InputError(f"The config has no key {top!r}.{advice}")
+    owner, _, name = key.rpartition(".")
+    if _FREE_FORM.match(owner):
+        siblings = dict(dicts_in(cfg.get(top), top)).get(owner, {})
+        if name not in siblings and get_close_matches(name, siblings, cutoff=0.85):
+            raise InputError(f"{owner} has no key {name!r}.{suggest(name, siblings)}")

@@ -9,12 +9,14 @@ from mmengine.registry import init_default_scope
 from ..tasks import task_of
 from ..tasks.base import Task
 from .activation import apply_activation
+from .classes import adopt_classes, fit_to_crowds
 from .comparison_lists import select_row
-from .data import place_data, require_data
+from .data import keep_held_out_images, place_data
 from .options import Options
 from .overrides import apply_overrides
 from .running import enable_tta, place_run, set_precision, set_schedule, use_our_runner
-from .start import Start, adopt_classes, choose_start, fit_backbone
+from .settings import apply_settings, follow_length, set_image_size
+from .start import Start, choose_start, fit_backbone
 from .unknown_options import naming_unknown_options
 
 
@@ -26,7 +28,7 @@ class Prepared(NamedTuple):
 
 def prepare(cfg: Config, options: Options) -> Prepared:
     """Change a copy of `cfg`, and make its task's library the default scope."""
-    cfg = copy.deepcopy(cfg)
+    written, cfg = cfg, copy.deepcopy(cfg)
     row = select_row(cfg, options.row)
     apply_overrides(cfg, options.cfg_options)
     task = task_of(cfg)
@@ -36,11 +38,15 @@ def prepare(cfg: Config, options: Options) -> Prepared:
         has_new_activation = apply_activation(cfg, options, row)
         place_run(cfg, options)
         set_schedule(cfg, options)
+        apply_settings(cfg, options)
+        follow_length(cfg, options, written, row)
         set_precision(cfg, options)
-        place_data(cfg, options)
-        require_data(cfg, options.purpose.splits)
+        place_data(cfg, options, task)
         start = choose_start(cfg, options)
+        keep_held_out_images(cfg, start)
         adopt_classes(cfg, options, task, start)
+        fit_to_crowds(cfg, options, task, start)
+        set_image_size(cfg, options, task, start)
         fit_backbone(cfg, options, start, has_new_activation)
         enable_tta(cfg, options)
     return Prepared(cfg, task, start)

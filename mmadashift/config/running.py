@@ -6,8 +6,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ..datasets.locations import dataset_configs
-from ..datasets.stand_ins import type_name
+from ..datasets.locations import dataset_configs, type_name
 from ..errors import InputError
 from .notes import note
 from .options import Options, Purpose

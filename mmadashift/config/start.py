@@ -20,7 +20,6 @@ from ..checkpoints.loading import (
 from ..checkpoints.reading import Weights, read_checkpoint, require_source
 from ..checkpoints.work_dir import resume_point
 from ..errors import InputError
-from ..tasks.base import Task
 from .frozen_stages import adapt_to_start, adapt_to_trained
 from .options import Options, Purpose
 
@@ -38,6 +37,15 @@ class Start:
         return read_checkpoint(self.source)
 
     @property
+    def chosen(self) -> dict[str, Any]:
+        """What a trained model's run took from its data and its flags."""
+        return (
+            self.checkpoint["meta"].get("mmadashift", {}).get("chosen", {})
+            if self.is_trained
+            else {}
+        )
+
+    @property
     def weights(self) -> Weights:
         return self.checkpoint["state_dict"] if self.source else {}
 
@@ -46,7 +54,7 @@ def choose_start(cfg: Config, options: Options) -> Start:
     """The first of these that is given: a trained checkpoint, the one to resume from, `load_from`,
     --pretrained and the backbone's `init_cfg`. It is written into the config.
     """
-    if options.purpose is Purpose.BUILD:
+    if options.purpose in (Purpose.BUILD, Purpose.CHECK_DATA):
         return Start()
     if not options.purpose.trains:
         cfg.resume, cfg.load_from = False, require_source(options.checkpoint)
@@ -65,13 +73,6 @@ def choose_start(cfg: Config, options: Options) -> Start:
         advice = "Train the model that writes it first, or give other weights with --pretrained."
         return Start(require_source(step.get("checkpoint"), "" if options.pretrained else advice))
     return Start()
-
-
-def adopt_classes(cfg: Config, options: Options, task: Task, start: Start) -> None:
-    if start.is_trained:
-        task.adopt_trained_classes(cfg, lambda: start.checkpoint)
-    elif options.purpose.trains:
-        task.adopt_annotated_classes(cfg)
 
 
 def fit_backbone(cfg: Config, options: Options, start: Start, has_new_activation: bool) -> None:

@@ -2,29 +2,38 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mmengine.dataset import BaseDataset
 from mmengine.dist import get_dist_info
-from mmengine.fileio import get
 
 from ..errors import InputError, abridge
 from ..progress import progress
 from .image_files import displayed_size
+from .text_files import read_lines
 
 Item = dict[str, Any]
 
 # All of COCO's training images, and an even sample of a larger set.
 _MAX_HEADERS = 120_000
+_SHORTEST_SIDE = 2
 
 
 class CheckedFiles(BaseDataset):
+    @cached_property
+    def notes(self) -> list[str]:
+        """What was left out or assumed, for the summary of the data."""
+        return []
+
     def filter_data(self) -> list[Item]:
         items = super().filter_data()
+        if dropped := len(self.data_list) - len(items):
+            self.notes.append(f"filter_cfg leaves out {dropped:,} images that are empty or small.")
         if not items:
             filtered = " that passes its filter_cfg" if self.data_list else ""
-            source = self.ann_file or self.data_prefix.get("img_path")
+            source = self.ann_file or self.data_prefix.get("img_path") or self.data_root
             raise InputError(f"{source} has no image{filtered}.")
         used = _subset(items, self._indices)
         local = [item for item in used if "://" not in item.get("img_path", "://")]
@@ -47,6 +56,10 @@ class CheckedFiles(BaseDataset):
 
     def check_item(self, item: Item, *, decode: bool) -> None:
         size, is_sideways = displayed_size(item["img_path"], decode=decode)
+        if min(size) < _SHORTEST_SIDE:
+            raise InputError(
+                "{} is {}×{}, which is too small to use.".format(item["img_path"], *size)
+            )
         expected, source = self.annotated_size(item)
         if expected not in (None, size):
             advice = " Its EXIF tag turns it, and the labels are for the unturned pixels."
@@ -59,7 +72,10 @@ class CheckedFiles(BaseDataset):
 
     def annotated_size(self, item: Item) -> tuple[Any, str]:
         """The width and height that an item's labels assume, and the file that says so."""
-        return (item["width"], item["height"]) if "width" in item else None, self.ann_file
+        return (
+            item["width"],
+            item["height"],
+        ) if "width" in item else None, self.ann_file or "its label"
 
     def prepare_data(self, index: int) -> Any:
         try:
@@ -72,11 +88,7 @@ class CheckedFiles(BaseDataset):
 
     def read_list(self) -> list[str]:
         """The lines of `ann_file` that are not blank."""
-        try:
-            text = get(self.ann_file, getattr(self, "backend_args", None)).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError(f"{self.ann_file} is not UTF-8 text. Save it as UTF-8.") from error
-        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        lines = read_lines(self.ann_file, getattr(self, "backend_args", None))
         if not lines:
             raise InputError(f"{self.ann_file} lists no images.")
         return lines

@@ -1,17 +1,25 @@
 """mmpretrain's data sets of class folders or a list file, with each image checked."""
 
+import re
 from pathlib import Path
 
 from mmengine.fileio import join_path, list_dir_or_file
 from mmpretrain.datasets import CustomDataset, ImageNet
 
-from ..errors import InputError, abridge
+from ..errors import InputError, abridge, suggest
 from .checked import CheckedFiles, Item
-from .image_files import is_hidden
+from .class_names import both_lists
+from .folders import FromFolder
+from .image_files import IMAGE_SUFFIXES, is_hidden
+from .layouts.class_folders import class_folders, read_class_folders
+from .layouts.records import left_out
 
 
 class CheckedClassDataset(CheckedFiles, CustomDataset):
     """Hidden files and folders are ignored."""
+
+    def is_valid_file(self, filename: str) -> bool:
+        return filename.lower().endswith((*self.extensions, *IMAGE_SUFFIXES))
 
     def load_data_list(self) -> list[Item]:
         if not self.with_label:
@@ -34,30 +42,48 @@ class CheckedClassDataset(CheckedFiles, CustomDataset):
         return pairs
 
     def _in_folders(self) -> list[tuple[str, int]]:
-        names = _class_folders(self.img_prefix)
-        self._refuse_other_folders(names)
-        if not self.CLASSES:
-            self._metainfo["classes"] = tuple(names)
-        elif len(names) != len(self.CLASSES):
-            raise InputError(
-                f"{self.img_prefix} has {len(names)} class folders, but the data set has "
-                f"{len(self.CLASSES)} classes. Set its metainfo.classes and the head's num_classes."
-            )
-        self.folder_to_idx = {name: label for label, name in enumerate(names)}
-        return [
+        self.folder_to_idx = self._labels_of(class_folders(self.img_prefix))
+        files = [
             (join_path(name, file), label)
             for name, label in self.folder_to_idx.items()
             for file in sorted(
                 list_dir_or_file(join_path(self.img_prefix, name), False, recursive=True)
             )
-            if self.is_valid_file(file) and not is_hidden(file)
+            if not is_hidden(file)
         ]
+        others = (Path(file) for file, _ in files if not self.is_valid_file(file))
+        self.notes.extend(left_out(others, "files are not images"))
+        return [(file, label) for file, label in files if self.is_valid_file(file)]
+
+    def _labels_of(self, folders: list[str]) -> dict[str, int]:
+        """By name. Folders that are named otherwise, as ImageNet's are, go by their order."""
+        classes = list(self.CLASSES or ())
+        if classes and {*folders} <= {*classes}:
+            return {name: classes.index(name) for name in folders}
+        self._refuse_other_folders(folders)
+        if not classes:
+            self._metainfo["classes"] = tuple(folders)
+        elif len(folders) != len(classes):
+            raise InputError(
+                f"{self.img_prefix} has {len(folders)} class folders, but the data set has "
+                f"{len(classes)} classes.{both_lists(classes, folders)}"
+            )
+        elif all(name.isdecimal() for name in folders):
+            folders = sorted(folders, key=int)
+        # Only a code, such as n01440764 or 03_cat, shows that the order was meant.
+        elif not all(re.search(r"\d", name) for name in folders) or {*folders} & {*classes}:
+            odd = next(name for name in folders if name not in classes)
+            raise InputError(
+                f"{self.img_prefix} has the folder {odd!r}, which is no class."
+                f"{suggest(odd, classes)}{both_lists(classes, folders)}"
+            )
+        return {name: label for label, name in enumerate(folders)}
 
     def _refuse_other_folders(self, names: list[str]) -> None:
         """Labels are the folders' positions, so a stray or missing one would shift them."""
         own = Path(self.img_prefix)
         training = own.with_name("train") if own.name in ("val", "test") else own
-        trained = _class_folders(str(training)) if training.is_dir() else []
+        trained = class_folders(str(training)) if training.is_dir() else []
         if trained and (odd := sorted(set(names) ^ set(trained))):
             raise InputError(
                 f"{own} and {training} must have the same class folders, but only one of them "
@@ -69,5 +95,15 @@ class CheckedImageNet(CheckedClassDataset, ImageNet):
     pass
 
 
-def _class_folders(parent: str) -> list[str]:
-    return sorted(name for name in list_dir_or_file(parent, list_file=False) if not is_hidden(name))
+class ClassificationFolder(FromFolder, CheckedClassDataset):
+    """A folder of class folders, with or without splits."""
+
+    read_folder = read_class_folders
+
+    def load_data_list(self) -> list[Item]:
+        folder, records = self.read_records()
+        self.require_known((record.label for record in records), folder)
+        labels = {name: label for label, name in enumerate(self.CLASSES)}
+        return [
+            dict(img_path=str(folder.root / r.image), gt_label=labels[r.label]) for r in records
+        ]

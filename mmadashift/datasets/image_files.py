@@ -6,17 +6,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
+import numpy as np
 from PIL import ExifTags, Image
 
 from ..errors import InputError
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".bmp",
+    ".jfif",
+    ".jpe",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 # Above a phone's 108 megapixels.
 MAX_PIXELS = 128_000_000
 _LAST_BYTES = dict(JPEG=b"\xff\xd9", PNG=b"IEND\xaeB`\x82")
 # The EXIF orientations that swap width and height.
 _SIDEWAYS = (5, 6, 7, 8)
 
+warnings.filterwarnings("ignore", "Corrupt EXIF|Truncated File Read", module="PIL")
 # We have a limit of our own.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -41,14 +56,40 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
 
 
 def displayed_size(path: str | Path, *, decode: bool = False) -> tuple[tuple[int, int], bool]:
-    """Width and height as viewers show them, and whether EXIF has swapped the two."""
+    """Width and height as the pipelines load them, and whether EXIF has swapped the two."""
     with opened(path) as image:
+        if image.mode in ("F", "I") and image.format == "TIFF":
+            raise InputError(
+                f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits."
+            )
+        stored, is_plain = image.size, _is_surely_upright(image)
         # OpenCV would fill the rest of a cut file with grey.
         if decode or not _ends_properly(path, image.format):
             image.load()
-        exif = image.getexif() if "exif" in image.info else {}
-        is_sideways = exif.get(ExifTags.Base.Orientation) in _SIDEWAYS
-        return (image.height, image.width) if is_sideways else image.size, is_sideways
+    if is_plain:
+        return stored, False
+    # Libraries differ over odd tags, so the one that loads the image decides.
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_GRAYSCALE)
+    if pixels is None:
+        raise InputError(f"{path} is damaged or not an image.")
+    size = pixels.shape[1], pixels.shape[0]
+    return size, size != stored
+
+
+def _is_surely_upright(image: Image.Image) -> bool:
+    if image.format == "TIFF":
+        return image.tag_v2.get(ExifTags.Base.Orientation) not in _SIDEWAYS  # type: ignore[attr-defined]
+    if "exif" not in image.info:
+        return True
+    # Not `getexif`, which also reads XMP, as OpenCV does not.
+    exif = Image.Exif()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            exif.load(image.info["exif"])
+            return exif.get(ExifTags.Base.Orientation) not in _SIDEWAYS
+    except Exception:  # A malformed block fails in many ways.
+        return False
 
 
 def is_hidden(relative_path: str) -> bool:

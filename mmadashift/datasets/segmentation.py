@@ -1,23 +1,53 @@
 """mmseg's data set of images and masks, with each pair checked."""
 
-from collections.abc import Sequence
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine.fileio import join_path, list_dir_or_file
-from mmseg.datasets import BaseSegDataset
+from mmseg.datasets import BaseSegDataset, LoadAnnotations
 
 from ..errors import InputError
-from .checked import CheckedFiles, Item, share_of_rank
+from ..progress import progress
+from .checked import CheckedFiles, Item
+from .class_names import LabelMap
+from .folders import FromFolder
 from .image_files import IMAGE_SUFFIXES, is_hidden, opened
+from .layouts.mask_pairs import read_mask_pairs
+from .locations import dicts_in, type_name
+from .masks import MaskCode, count_values, decide_code, ignore_index_for, read_labels
 
 # Decoding is slow. The other masks are checked as they are used.
 _MAX_DECODED_MASKS = 3000
 
 
+class _LoadMask(LoadAnnotations):
+    """mmseg's own keeps 8 bits of each value, and takes it for the class."""
+
+    def _load_seg_map(self, results: Item) -> None:
+        if "mask_code" not in results:
+            super()._load_seg_map(results)
+            return
+        results["gt_seg_map"] = read_labels(results["seg_map_path"], *results.pop("mask_code"))
+        results["seg_fields"].append("gt_seg_map")
+
+
 class CheckedSegDataset(CheckedFiles, BaseSegDataset):
     """Suffixes match in upper and lower case."""
+
+    _mask_code: tuple[dict[int, int], bool] | None = None
+    # By class, in the masks that were decoded.
+    pixel_counts: Counter[int] | None = None
+
+    def __init__(self, pipeline: Sequence[Any] = (), **options: Any) -> None:
+        steps = copy.deepcopy(list(pipeline))
+        for _, step in dicts_in(steps):
+            if type_name(step) == "LoadAnnotations":
+                step["type"] = _LoadMask
+        super().__init__(pipeline=steps, **options)
 
     def load_data_list(self) -> list[Item]:
         suffixes = dict(img_path=self.img_suffix, seg_map_path=self.seg_map_suffix)
@@ -40,51 +70,45 @@ class CheckedSegDataset(CheckedFiles, BaseSegDataset):
 
     def check_items(self, items: Sequence[Item]) -> None:
         super().check_items(items)
-        for item in share_of_rank(items, _MAX_DECODED_MASKS, "Checking masks"):
-            self._check_mask_values(item)
+        classes = self._metainfo.get("classes")
+        if not classes or not items[0].get("seg_map_path"):
+            return
+        # Not a share for each rank, since all must come to the same reading.
+        sample = items[:: math.ceil(len(items) / _MAX_DECODED_MASKS)]
+        paths = progress([item["seg_map_path"] for item in sample], "Checking masks")
+        found = {path: count_values(path, by_colour=False) for path in paths}
+        stored = self.METAINFO["classes"] if self.label_map else classes
+        names = dict(enumerate(stored, start=self.reduce_zero_label))
+        if self.reduce_zero_label:
+            names[0] = ""
+        if self.ignore_index not in (*names, 255):
+            names[self.ignore_index] = ""
+        code = decide_code(found, LabelMap("the config", names), by_colour=False)
+        self.use_code(code, found.values())
 
-    def check_item(self, item: Item, *, decode: bool) -> None:
-        super().check_item(item, decode=decode)
-        if decode:
-            self._check_mask_values(item)
+    def use_code(self, code: MaskCode, found: Iterable[Counter[int]]) -> None:
+        if self.ignore_index == 255:
+            self.ignore_index = ignore_index_for(len(self._metainfo["classes"]))
+        labels = code.labels(self._metainfo["classes"], self.ignore_index)
+        self._mask_code = labels, code.by_colour
+        self.pixel_counts = Counter()
+        for counts in found:
+            for value, count in counts.items():
+                self.pixel_counts[labels[value]] += count
+        del self.pixel_counts[self.ignore_index]
+        if code.names.get(255) and len(code.classes) == 2:
+            self.notes.append(f"The masks have 0 and 255, so 255 is the class {code.names[255]!r}.")
+
+    def get_data_info(self, index: int) -> Item:
+        item = super().get_data_info(index)
+        return item | dict(mask_code=self._mask_code) if self._mask_code else item
 
     def annotated_size(self, item: Item) -> tuple[Any, str]:
         path = item.get("seg_map_path")
         if not path:
             return None, ""
         with opened(path) as mask:
-            if len(mask.getbands()) > 1:
-                raise InputError(
-                    f"{path} is an {mask.mode} image. A mask has one class index per pixel: "
-                    "save it as a grey or palette PNG."
-                )
             return mask.size, path
-
-    def prepare_data(self, index: int) -> Any:
-        packed = super().prepare_data(index)
-        truth = getattr(packed and packed.get("data_samples"), "gt_sem_seg", None)
-        classes = len(self._metainfo.get("classes") or ())
-        if (
-            truth
-            and classes
-            and ((truth.data >= classes) & (truth.data != self.ignore_index)).any()
-        ):
-            self._check_mask_values(self.get_data_info(index))
-        return packed
-
-    def _check_mask_values(self, item: Item) -> None:
-        classes = self.label_map or self._metainfo.get("classes")
-        if not classes or not item.get("seg_map_path"):
-            return
-        with opened(item["seg_map_path"]) as mask:
-            values = np.asarray(mask)
-        limit = len(classes) + self.reduce_zero_label
-        beyond = values[(values >= limit) & (values != self.ignore_index)]
-        if beyond.size:
-            raise InputError(
-                f"{item['seg_map_path']} holds the value {beyond.max()}. Masks must hold class "
-                f"indices below {limit}, or {self.ignore_index} for ignored pixels."
-            )
 
     def _files(self, folder: str, suffix: str | tuple[str, ...]) -> dict[str, str]:
         """From each name to its file. Of two that differ in case alone, the exact suffix wins."""
@@ -106,3 +130,31 @@ class CheckedSegDataset(CheckedFiles, BaseSegDataset):
                     f"{join_path(folder, file)} has a mask, but the data set reads "
                     f"{self.img_suffix} images. Convert it, or set the data set's img_suffix."
                 )
+
+
+class SegmentationFolder(FromFolder, CheckedSegDataset):
+    """A folder of images and masks, paired by their stems."""
+
+    read_folder = read_mask_pairs
+
+    def load_data_list(self) -> list[Item]:
+        folder, records = self.read_records()
+        if code := folder.mask_code:
+            values = sorted({value for record in records for value in record.pixels})
+            self.require_known(filter(None, map(code.names.get, values)), folder)
+            self.use_code(code, (record.pixels for record in records))
+        self._metainfo["palette"] = self._update_palette()
+        shared = dict(label_map=None, reduce_zero_label=False)
+        return [
+            dict(
+                shared,
+                img_path=str(folder.root / r.image),
+                seg_map_path=str(folder.root / (r.mask or "")),
+                seg_fields=[],
+            )
+            for r in records
+        ]
+
+    def check_items(self, items: Sequence[Item]) -> None:
+        """Every mask has been read."""
+        CheckedFiles.check_items(self, items)

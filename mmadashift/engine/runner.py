@@ -20,20 +20,33 @@ from ..checkpoints.loading import as_whole_model, has_our_layers, load_model, pr
 from ..checkpoints.protocol import backbone_of, is_ours
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
-from ..datasets.stand_ins import type_name, use_checked_types
+from ..datasets.locations import type_name
+from ..datasets.stand_ins import use_checked_types
 from ..errors import InputError
 from ..files import replacing
 from ..version import __version__
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
 from .hooks.activation_log import ActivationLogHook
+from .hooks.data_summary import DataSummaryHook
+from .hooks.empty_scores import EmptyScoresHook
 from .hooks.finite_loss import FiniteLossHook, require_finite_weights
 from .hooks.frozen_activations import FrozenActivationHook
 from .hooks.pwlu_warmup import PWLUWarmUpHook
 from .hooks.repeatability import OwedValidationHook, RepeatabilityHook
+from .hooks.single_samples import SingleSampleHook
+from .hooks.trial_validation import TrialValidationHook
+from .schedule import fit_schedule
 from .seeded_loading import SeededBatches
 from .weight_decay import exempt_activations
 
+_TRAINING_HOOKS = (
+    FiniteLossHook,
+    PWLUWarmUpHook,
+    FrozenActivationHook,
+    SingleSampleHook,
+    TrialValidationHook,
+)
 _OUR_HOOKS = dict(CheckpointHook="SafeCheckpointHook", LoggerHook="FirstRankLoggerHook")
 
 
@@ -50,6 +63,8 @@ class AdaShiftRunner(Runner):
         use_checked_types(cfg)
         notes = cfg.pop("notes_for_log", [])
         runner = super().from_cfg(cfg)
+        for hook in (DataSummaryHook(), EmptyScoresHook()):
+            runner.register_hook(hook)
         for note in notes:
             runner.logger.info(note)
         return runner
@@ -103,8 +118,11 @@ class AdaShiftRunner(Runner):
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
         """Scale linearly. Unlike mmengine, count accumulated steps and log the resulting rate."""
         auto_scale_lr = auto_scale_lr or {}
-        if isinstance(optim_wrapper, OptimWrapperDict) or not auto_scale_lr.get("enable"):
+        if isinstance(optim_wrapper, OptimWrapperDict):
             super().scale_lr(optim_wrapper, auto_scale_lr)
+            return
+        if not auto_scale_lr.get("enable"):
+            self.logger.info(f"Learning rate {optim_wrapper.optimizer.defaults.get('lr')}.")
             return
         if "base_batch_size" not in auto_scale_lr:
             raise InputError("Scaling the learning rate needs auto_scale_lr.base_batch_size.")
@@ -120,6 +138,18 @@ class AdaShiftRunner(Runner):
             f"(scaled from {rate:g} for batch size {auto_scale_lr['base_batch_size']})."
         )
 
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        written = [scheduler] if isinstance(scheduler, dict) and "type" in scheduler else scheduler
+        recipe = self.cfg.get("recipe_length")
+        if recipe and isinstance(written, list) and all(isinstance(s, dict) for s in written):
+            fitted = fit_schedule(written, recipe, self.max_iters, len(self.train_dataloader))
+            if fitted != written:
+                self.logger.info(
+                    f"The schedule is fitted to this run's {self.max_iters:,} steps: {fitted}"
+                )
+                scheduler = fitted
+        return super().build_param_scheduler(scheduler)
+
     def register_hook(self, hook: Any, priority: Any = None) -> None:
         if isinstance(hook, dict) and type_name(hook) in _OUR_HOOKS:
             hook = {**hook, "type": _OUR_HOOKS[type_name(hook)]}
@@ -130,6 +160,11 @@ class AdaShiftRunner(Runner):
             return super().build_train_loop(loop)
         has_own_seeds = self._randomness_cfg.get("diff_rank_seed", False)
         loader = self.build_dataloader(self._train_dataloader, self.seed, has_own_seeds)
+        if not len(loader) and "Infinite" not in type(loader.sampler).__name__:
+            raise InputError(
+                f"The {len(loader.dataset)} training images do not fill one batch, and drop_last "  # type: ignore[arg-type]
+                "leaves no step to take. Lower --batch-size."
+            )
         self._train_dataloader = loader
         self._repeatability = RepeatabilityHook(SeededBatches(loader), self.seed)
         for hook in (self._repeatability, OwedValidationHook(self._repeatability)):
@@ -141,8 +176,8 @@ class AdaShiftRunner(Runner):
         source = resume_point(Path(self.work_dir), self._resume, self._load_from)
         self._resume, self._load_from = bool(source), source or self._load_from
         self._starts_training = not self._resume
-        for hook in (FiniteLossHook(), PWLUWarmUpHook(), FrozenActivationHook()):
-            self.register_hook(hook)
+        for kind in _TRAINING_HOOKS:
+            self.register_hook(kind())
         loggers = [hook for hook in self.hooks if isinstance(hook, LoggerHook)]
         if loggers and not any(isinstance(hook, ActivationLogHook) for hook in self.hooks):
             self.register_hook(ActivationLogHook(loggers[0].interval))
@@ -182,6 +217,8 @@ class AdaShiftRunner(Runner):
         model_cfg = self.cfg.get("model", {})
         activation = str(model_cfg.get("swap_cfg") or model_cfg.get("backbone", {}).get("act_cfg"))
         meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
+        if chosen := self.cfg.get("chosen"):
+            meta["mmadashift"]["chosen"] = dict(chosen)
         if (norms_learn := self._norms_learn()) is not None:
             meta["mmadashift"]["norms_learn"] = norms_learn
         if save_optimizer and self._repeatability:

@@ -1,13 +1,30 @@
 """The classification task, on mmpretrain."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mmengine.config import Config, ConfigDict
 from torch import Tensor
 
+from ..datasets.layouts.class_folders import class_folders, read_class_folders
+from ..datasets.locations import (
+    SPLITS,
+    all_datasets,
+    dataset_configs,
+    describe_dataset,
+    dicts_in,
+    metric_configs,
+    type_name,
+)
 from .base import BenchmarkInput, Task, named_class
+from .image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
+
+_CUSTOM_TYPES = ("CustomDataset", "CheckedClassDataset")
 
 
 class Classification(Task):
@@ -16,6 +33,84 @@ class Classification(Task):
     visualizer_type = "UniversalVisualizer"
     benchmark_input = BenchmarkInput(16, 128, (224, 224))
     usual_metrics = ("accuracy/top1",)
+    folder_type = "ClassificationFolder"
+    unit = "images"
+
+    def suits_layout(self, dataset: ConfigDict) -> bool:
+        """ImageNet's layout is that of any class folders, so its number of classes tells."""
+        described = describe_dataset(dataset)
+        place = described.data_prefix.get("img_path")
+        if described.ann_file or dataset.get("metainfo") or not (place and Path(place).is_dir()):
+            return True
+        expected = dataset.get("num_classes") or len(described.metainfo.get("classes") or ())
+        return expected in (0, len(class_folders(place)))
+
+    def adapt_to_folder(self, cfg: Config) -> None:
+        """CIFAR's pipelines expect decoded images of one size."""
+        crop = size_option(sized_steps(cfg, "train"), "crop_size") or 32
+        for dataset in all_datasets(cfg):
+            steps = [step for step in dataset.pipeline if not type_name(step).startswith("Load")]
+            if not _resizes(steps):
+                steps.insert(0, dict(type="Resize", scale=crop))
+            dataset.pipeline = [dict(type="LoadImageFromFile"), *steps]
+
+    def takes_classes_from_data(self, dataset: ConfigDict) -> bool:
+        is_in_folders = type_name(dataset) in _CUSTOM_TYPES and not dataset.get("ann_file")
+        return super().takes_classes_from_data(dataset) or (
+            is_in_folders and dataset.get("with_label", True)
+        )
+
+    def classes_in(self, dataset: ConfigDict) -> list[str] | None:
+        if type_name(dataset) == self.folder_type:
+            return read_class_folders(dataset.data_root).classes
+        is_open = self.takes_classes_from_data(dataset)
+        return class_folders(describe_dataset(dataset).img_prefix) if is_open else None
+
+    def set_class_count(self, cfg: Config, count: int) -> None:
+        super().set_class_count(cfg, count)
+        if (cfg.get("data_preprocessor") or {}).get("num_classes"):
+            cfg.data_preprocessor.num_classes = count
+
+    def fit_to_classes(self, cfg: Config, count: int) -> None:
+        """Top-5 of five classes is 100 for any model, and of fewer an error."""
+        metrics = [each for split in ("val", "test") for each in metric_configs(cfg, split)]
+        for part in (*metrics, cfg.model.get("head") or {}):
+            ranks = part.get("topk")
+            ranks = [ranks] if isinstance(ranks, int) else ranks or []
+            if any(rank >= count for rank in ranks):
+                part.topk = tuple(rank for rank in ranks if rank < count) or (1,)
+
+    def set_image_size(self, cfg: Config, size: int) -> None:
+        """The side of the network's input."""
+        testing = sized_steps(cfg, "test")
+        if not (before := size_option(testing, "crop_size") or size_option(testing, "scale")):
+            raise no_size_to_change(cfg)
+        factor = size / sides_of(before)[1]
+        for split in SPLITS:
+            scale_steps(sized_steps(cfg, split), factor, factor)
+        # CIFAR's crops are of the image as it is.
+        for dataset in dataset_configs(cfg, "train"):
+            if factor != 1 and not _resizes(dataset.pipeline):
+                dataset.pipeline.insert(1, dict(type="Resize", scale=size))
+        if "img_size" in cfg.model.backbone:
+            cfg.model.backbone.img_size = size
+
+    def count_labels(self, dataset: Any) -> Counter[int] | None:
+        labels = [dataset.get_data_info(index).get("gt_label") for index in range(len(dataset))]
+        return (
+            Counter(map(int, labels))
+            if all(isinstance(each, Integral) for each in labels)
+            else None
+        )
+
+    def draw_labels(
+        self, visualizer: Any, image: np.ndarray, dataset: Any, index: int
+    ) -> tuple[np.ndarray, str]:
+        label, classes = (
+            dataset.get_data_info(index).get("gt_label"),
+            dataset.metainfo.get("classes"),
+        )
+        return image, str(classes[label] if classes and isinstance(label, Integral) else label)
 
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         return dict(logits=model(images, mode="tensor"))
@@ -33,3 +128,7 @@ class Classification(Task):
                 for label, score in zip(labels.tolist(), scores.tolist(), strict=True)
             ]
         )
+
+
+def _resizes(steps: Any) -> bool:
+    return any(re.search("Resize|EfficientNet", type_name(step)) for _, step in dicts_in(steps))

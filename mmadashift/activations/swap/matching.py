@@ -7,7 +7,8 @@ loading until the model's first call, which works under every runner.
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -40,6 +41,7 @@ class Matcher:
         self._unshared: list[AdaShift] = []
         # The last start in a few words, for a comparison's table.
         self.outcome = ""
+        self.is_paused = False
         model.register_forward_pre_hook(self._before_call, with_kwargs=True)
 
     def can_keep(self, layer: nn.Module, origin: Curve | None) -> bool:
@@ -118,7 +120,7 @@ class Matcher:
         return best
 
     def _before_call(self, model: nn.Module, args: Any, kwargs: Any) -> None:
-        if self._origins or (self._unshared and model.training):
+        if not self.is_paused and (self._origins or (self._unshared and model.training)):
             self._catch_up(model, args, kwargs)
 
     @torch._disable_dynamo
@@ -136,10 +138,26 @@ class Matcher:
 
 def start_of(model: nn.Module) -> str:
     """How the model's activations were matched to its starting weights, if any were new."""
+    return ", ".join(dict.fromkeys(filter(None, (each.outcome for each in _matchers(model)))))
+
+
+@contextmanager
+def matching_paused(model: nn.Module) -> Iterator[None]:
+    """Inside, a layer that waits to be matched runs the weights' own activation."""
+    matchers = _matchers(model)
+    for matcher in matchers:
+        matcher.is_paused = True
+    try:
+        yield
+    finally:
+        for matcher in matchers:
+            matcher.is_paused = False
+
+
+def _matchers(model: nn.Module) -> list[Matcher]:
     hooks = (hook for part in model.modules() for hook in part._forward_pre_hooks.values())
     owners = (getattr(hook, "__self__", None) for hook in hooks)
-    outcomes = (owner.outcome for owner in owners if isinstance(owner, Matcher))
-    return ", ".join(dict.fromkeys(filter(None, outcomes)))
+    return [owner for owner in owners if isinstance(owner, Matcher)]
 
 
 def _summary(kept: dict[nn.Module, Curve], others: int, details: str) -> str:

@@ -8,11 +8,20 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
 from ...checkpoints.work_dir import POINTER, RESUME_ADVICE
+from ...errors import InputError
 from ...files import replacing
 
 
 class SafeCheckpointHook(CheckpointHook):
     """Our runner uses it wherever a config names CheckpointHook."""
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"default_hooks.checkpoint cannot keep the best checkpoint: {error}"
+            ) from error
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:
         expired = []

@@ -3,13 +3,37 @@
 import contextlib
 import io
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
-from mmdet.datasets.api_wrappers import COCO
+from mmdet.datasets.api_wrappers import COCO, COCOeval
 from mmdet.evaluation import CocoMetric
+from mmdet.evaluation.metrics import coco_metric
 
-from ...datasets.coco_annotations import category_ids, read_annotations
+from ...datasets.coco_annotations import (
+    category_ids,
+    most_objects,
+    read_annotations,
+    require_outlines,
+)
+from ...datasets.coco_tidying import Annotations
+from ...datasets.layouts.boxes import as_coco, read_boxes
 from ...errors import InputError
+
+_COCO_CAP = 100
+
+
+class _Uncapped(COCOeval):
+    """COCO's mAP counts 100 detections of a class in an image, whatever limit is set."""
+
+    def summarize(self) -> None:
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            super().summarize()
+        precision = self.eval["precision"][:, :, :, 0, -1]
+        self.stats[0] = precision[precision >= 0].mean() if (precision >= 0).any() else -1
+        first, *others = printed.getvalue().splitlines()
+        limit = f"maxDets={self.params.maxDets[-1]} ] = {self.stats[0]:.3f}"
+        print(first.partition("maxDets")[0] + limit, *others, sep="\n")
 
 
 class CheckedCocoMetric(CocoMetric):
@@ -19,11 +43,19 @@ class CheckedCocoMetric(CocoMetric):
         super().__init__(**kwargs)
         self.ann_file = ann_file
         self._coco_api = COCO()
-        self._coco_api.dataset = read_annotations(ann_file, self.backend_args)
-        if not self._coco_api.dataset["annotations"] and not self.format_only:
-            raise InputError(f"{ann_file} has no box to score against.")
+        self._coco_api.dataset = content = self.read_content()
+        if not content["annotations"] and not self.format_only:
+            raise InputError(f"The validation data of {ann_file} has no box to score against.")
+        if "segm" in self.metrics and not self.format_only:
+            require_outlines(content["annotations"], ann_file)
+        self._is_crowded = (most := most_objects(content)) > _COCO_CAP
+        if self._is_crowded:
+            self.proposal_nums = [*self.proposal_nums[:2], max(self.proposal_nums[2], 3 * most)]
         with contextlib.redirect_stdout(io.StringIO()):
             self._coco_api.createIndex()
+
+    def read_content(self) -> Annotations:
+        return read_annotations(self.ann_file, self.backend_args)
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         ids = category_ids(self._coco_api.dataset, self.dataset_meta["classes"], self.ann_file)
@@ -33,10 +65,27 @@ class CheckedCocoMetric(CocoMetric):
             label: self.cat_ids.index(each) for label, each in enumerate(ids) if each is not None
         }
         results = [(truth, _relabelled(found, places)) for truth, found in results]
+        self.img_ids = [truth["img_id"] for truth, _ in results]
         if self.format_only or any(len(found["labels"]) for _, found in results):
-            return super().compute_metrics(results)
+            # mmdet has no option for the class that it evaluates with.
+            with patch.object(coco_metric, "COCOeval", _Uncapped if self._is_crowded else COCOeval):
+                return super().compute_metrics(results)
         items = self.metric_items or ["mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l"]
         return {f"{metric}_{item}": 0.0 for metric in self.metrics for item in items}
+
+
+class FolderCocoMetric(CheckedCocoMetric):
+    """COCO's scores on a split of a DetectionFolder, whose options it takes."""
+
+    def __init__(
+        self, data_root: str, split: str = "val", held_out: str | None = None, **kwargs: Any
+    ) -> None:
+        self.split, self.held_out = split, held_out
+        super().__init__(data_root, **kwargs)
+
+    def read_content(self) -> Annotations:
+        folder = read_boxes(self.ann_file)
+        return as_coco(folder, folder.select(self.split, self.held_out))
 
 
 def _relabelled(found: dict[str, Any], places: dict[int, int]) -> dict[str, Any]:

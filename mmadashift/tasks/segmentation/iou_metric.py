@@ -29,7 +29,7 @@ class AllClassIoUMetric(IoUMetric):
     ) -> Areas:
         # mmseg counts with histc, which raises in deterministic mode on CUDA.
         labelled = label != ignore_index
-        predicted, actual = pred_label[labelled].cpu(), label[labelled].cpu()
+        predicted, actual = pred_label[labelled].long().cpu(), label[labelled].long().cpu()
         hits, predicted_area, actual_area = (
             torch.bincount(values, minlength=num_classes)
             for values in (actual[predicted == actual], predicted, actual)

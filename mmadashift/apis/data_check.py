@@ -1,0 +1,59 @@
+"""Reads a config's data as training would, and draws some of it."""
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import mmcv
+import numpy as np
+from matplotlib.figure import Figure
+from mmengine.registry import DATASETS
+
+from ..config.data import refuse_writing_into
+from ..config.preparation import Prepared
+from ..datasets.locations import folder_readers
+from ..datasets.stand_ins import use_checked_types
+from ..datasets.summary import members
+from ..files import replacing
+from ..tasks.base import Task
+from ..tasks.data_summary import describe_data
+from .pictures import Painter, read_rgb
+
+_COLUMNS, _ROWS_PER_SPLIT = 4, 2
+
+
+def check_data(prepared: Prepared, sheet: Path) -> str:
+    """Write a sheet of samples with their labels, and return the summary."""
+    cfg, task, _ = prepared
+    for reader in folder_readers(cfg):
+        refuse_writing_into(reader.data_root, sheet.parent)
+    use_checked_types(cfg)
+    loaders = {split: cfg.get(f"{split}_dataloader") for split in ("train", "val")}
+    datasets = {split: DATASETS.build(each.dataset) for split, each in loaders.items() if each}
+    summary = describe_data(task, cfg, datasets)
+    # File and class names are text, even with dollar signs.
+    with matplotlib.rc_context({"text.parse_math": False}), replacing(sheet) as partial:
+        _draw_sheet(task, datasets).savefig(partial, format="png", dpi=100)
+    return summary
+
+
+def _draw_sheet(task: Task, datasets: dict[str, Any]) -> Figure:
+    rows = _ROWS_PER_SPLIT * len(datasets)
+    figure = Figure(figsize=(4 * _COLUMNS, 3.3 * rows), layout="constrained")
+    panels = figure.subplots(rows, _COLUMNS).reshape(len(datasets), -1)
+    for own, (split, whole) in zip(panels, datasets.items(), strict=True):
+        dataset = members(whole)[0]
+        visualizer = Painter(task, dataset.metainfo, score_thr=0).visualizer
+        indices = np.unique(np.linspace(0, len(dataset) - 1, len(own), dtype=int)).tolist()
+        for panel in own:
+            panel.set_axis_off()
+        for panel, index in zip(own, indices, strict=False):
+            item = dataset.get_data_info(index)
+            # An archive's images have no files.
+            path = item.get("img_path")
+            image = read_rgb(path) if path else mmcv.bgr2rgb(item["img"])
+            picture, caption = task.draw_labels(visualizer, image, dataset, index)
+            panel.imshow(picture)
+            title = f"{split}: {Path(path).name[-36:] if path else index}"
+            panel.set_title(f"{title}\n{caption[:48]}".strip(), fontsize=10)
+    return figure

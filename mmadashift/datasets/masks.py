@@ -1,0 +1,144 @@
+"""What the values in a set of masks stand for."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from .class_names import LabelMap
+from .image_files import opened
+
+# Where a class does not have the value: 8-bit, 16-bit, and Pascal VOC's outline colour.
+_VOID, _VOID_16, _VOID_COLOUR = 255, 65535, 0xE0E0C0
+# With no names, more values than this are blends of a few classes.
+_MOST_UNNAMED_COLOURS = 64
+
+
+class ColourMask(InputError):
+    """A mask with colours, where indices were expected."""
+
+
+class MaskCode(NamedTuple):
+    # From each value to its class, or to None for ignored pixels.
+    names: dict[int, str | None]
+    by_colour: bool = False
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for name in self.names.values() if name is not None]
+
+    def labels(self, classes: Sequence[str], ignore_index: int) -> dict[int, int]:
+        places = {name: label for label, name in enumerate(classes)}
+        return {value: places.get(name or "", ignore_index) for value, name in self.names.items()}
+
+
+def ignore_index_for(class_count: int) -> int:
+    return _VOID if class_count <= _VOID else _VOID_16
+
+
+def read_values(path: str | Path, by_colour: bool) -> np.ndarray:
+    with opened(path) as mask:
+        if by_colour or len(mask.getbands()) > 1:
+            red, green, blue = np.asarray(mask.convert("RGB"), np.int32).transpose(2, 0, 1)
+            if by_colour:
+                return red << 16 | green << 8 | blue
+            if (red != green).any() or (red != blue).any():
+                raise ColourMask(
+                    f"{path} is an {mask.mode} image with colours. This data set needs one class "
+                    "index per pixel: save it as a grey or palette PNG."
+                )
+            return red
+        if mask.mode == "F":
+            raise InputError(
+                f"{path} has fractions for pixels. Save the mask as a PNG of whole numbers."
+            )
+        return np.asarray(mask).astype(np.int32)
+
+
+def count_values(path: str | Path, by_colour: bool) -> Counter[int]:
+    values, counts = np.unique(read_values(path, by_colour), return_counts=True)
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+
+def read_labels(path: str | Path, labels: Mapping[int, int], by_colour: bool) -> np.ndarray:
+    """The mask as class indices."""
+    values, known = read_values(path, by_colour), np.array(sorted(labels))
+    places = np.searchsorted(known, values).clip(max=len(known) - 1)
+    if (stray := values[known[places] != values]).size:
+        raise stray_value(path, stray.max(), by_colour)
+    indices = np.array([labels[value] for value in known])
+    return indices.astype(np.uint8 if indices.max() < 256 else np.uint16)[places]
+
+
+def stray_value(path: str | Path, value: int, by_colour: bool, source: str = "") -> InputError:
+    held = f"colour #{value:06x}" if by_colour else f"value {value}"
+    return InputError(
+        f"{path} holds the {held}, which is no class{f' of {source}' * bool(source)}. Indices "
+        "start "
+        "at 0, and 255 marks ignored pixels. Masks must not be smoothed or saved as JPEG."
+    )
+
+
+def decide_code(
+    found: Mapping[Any, Counter[int]], label_map: LabelMap | None, by_colour: bool
+) -> MaskCode:
+    """`found` has the values of each mask, by its path."""
+    values = sorted(set().union(*found.values()))
+    if not by_colour:
+        _refuse_two_ways(found, values)
+    if label_map is None:
+        return MaskCode(_unnamed(found, values, by_colour), by_colour)
+    if by_colour and not label_map.has_colours:
+        raise InputError(
+            f"The masks have colours, but {label_map.source} does not say which class has which. "
+            "Write each of its lines as NAME,RED,GREEN,BLUE."
+        )
+    listed = list(label_map.names.values())
+    names: dict[int, str | None] = {**label_map.names}
+    if label_map.has_colours and not by_colour:
+        names = dict(enumerate(listed))
+    if not by_colour and len(listed) <= 2 and values[-1] not in names and _is_on_or_off(values):
+        names = dict(zip((0, values[-1]), ["background", *listed][-2:], strict=True))
+    for void in (_VOID_COLOUR,) if by_colour else (_VOID, _VOID_16):
+        names.setdefault(void, None)
+    for path, counts in found.items():
+        if stray := counts.keys() - names.keys():
+            raise stray_value(path, max(stray), by_colour, label_map.source)
+    return MaskCode(names, by_colour)
+
+
+def _is_on_or_off(values: list[int]) -> bool:
+    return values in ([0, _VOID], [0, _VOID_16])
+
+
+def _refuse_two_ways(found: Mapping[Any, Counter[int]], values: list[int]) -> None:
+    ones, whites = ([path for path, each in found.items() if value in each] for value in (1, _VOID))
+    if values == [0, 1, _VOID] and not set(ones) & set(whites):
+        raise InputError(
+            f"{ones[0]} has the values 0 and 1, and {whites[0]} has 0 and 255, which may be the "
+            "object or ignored pixels. Save all masks in one way."
+        )
+
+
+def _unnamed(
+    found: Mapping[Any, Counter[int]], values: list[int], by_colour: bool
+) -> dict[int, str | None]:
+    if len(values) > _MOST_UNNAMED_COLOURS and (by_colour or values[-1] == _VOID):
+        richest = max(found, key=lambda path: len(found[path]))
+        raise InputError(
+            f"The masks have {len(values):,} different values, {len(found[richest])} of them in "
+            f"{richest}. They seem smoothed or saved as JPEG. If each is a class, add a class list."
+        )
+    if by_colour:
+        return {value: None if value == _VOID_COLOUR else f"#{value:06x}" for value in values}
+    if _is_on_or_off(values):
+        return dict(zip(values, ("background", "object"), strict=True))
+    # Shades that are far apart, such as 0, 128 and 255, were chosen to be seen.
+    is_shaded = all(higher - lower > 16 for lower, higher in pairwise(values))
+    is_wide = any(_VOID < value < _VOID_16 for value in values)
+    voids = () if is_shaded else (_VOID_16,) if is_wide else (_VOID, _VOID_16)
+    return {value: None if value in voids else str(value) for value in values}

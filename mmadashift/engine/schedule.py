@@ -1,0 +1,66 @@
+"""Fits a recipe's warm-up and decay to the length that a run really has."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..datasets.locations import type_name
+
+Scheduler = dict[str, Any]
+_TIMES = ("begin", "end", "T_max", "step_size", "total_steps", "milestones", "periods")
+# These have no end to reach.
+_TIMELESS = ("Exponential", "ReduceOnPlateau")
+_LONGEST_WARM_UP = 0.1
+
+
+def fit_schedule(
+    schedulers: Sequence[Scheduler], recipe: Mapping[str, int], steps: int, steps_per_epoch: int
+) -> list[Scheduler]:
+    """`recipe` has the max_epochs or max_iters that the schedulers were written for."""
+    stretch = steps / (recipe.get("max_iters") or recipe["max_epochs"] * steps_per_epoch)
+    fitted = [dict(each) for each in schedulers]
+    if stretch != 1:
+        fitted = [
+            _stretched(each, stretch, steps_per_epoch, "max_epochs" in recipe) for each in fitted
+        ]
+    # A number of steps was chosen for the recipe's data set, and may outlast a run on a small one.
+    pairs = zip(schedulers, fitted, strict=True)
+    for warm_up in [now for before, now in pairs if _is_warm_up_in_steps(before)]:
+        if (old := warm_up["end"]) > (new := int(_LONGEST_WARM_UP * steps)):
+            warm_up["end"] = new
+            for later in fitted:
+                if later.get("begin") == old and not later.get("by_epoch", True):
+                    later["begin"] = new
+                    if later.get("T_max"):
+                        later["T_max"] += old - new
+    # A ramp of one step would never leave its first factor.
+    return [each for each in fitted if each in schedulers or _span(each, steps) > 1]
+
+
+def _span(scheduler: Scheduler, steps: int) -> int:
+    return scheduler.get("end", steps) - scheduler.get("begin", 0)
+
+
+def _is_warm_up_in_steps(scheduler: Scheduler) -> bool:
+    kind = type_name(scheduler)
+    rises = scheduler.get("start_factor", 1 / 3) < scheduler.get("end_factor", 1)
+    is_warm_up = "Warmup" in kind or kind == "ConstantLR" or (kind == "LinearLR" and rises)
+    is_in_steps = not scheduler.get("by_epoch", True)
+    return is_warm_up and is_in_steps and not scheduler.get("begin") and "end" in scheduler
+
+
+def _stretched(
+    scheduler: Scheduler, stretch: float, steps_per_epoch: int, in_epochs: bool
+) -> Scheduler:
+    """In steps, since a short run has too few epochs to place a decay by."""
+    if type_name(scheduler).startswith(_TIMELESS) or (
+        in_epochs and _is_warm_up_in_steps(scheduler)
+    ):
+        return scheduler
+    factor = stretch * (steps_per_epoch if scheduler.get("by_epoch", True) else 1)
+    stretched = {k: v for k, v in scheduler.items() if k != "convert_to_iter_based"}
+    for key in (key for key in _TIMES if scheduler.get(key)):
+        times = scheduler[key]
+        is_list = isinstance(times, list | tuple)
+        moved = [max(round(time * factor), 1) for time in (times if is_list else [times])]
+        stretched[key] = moved if is_list else moved[0]
+    return dict(stretched, by_epoch=False)

@@ -1,0 +1,44 @@
+"""The summary of a run's data, and the faults that its counts reveal."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.config import Config
+
+from ..datasets.summary import members, summarise_data
+from ..errors import InputError, abridge
+from .base import Task
+
+
+def describe_data(task: Task, cfg: Config, datasets: Mapping[str, Any]) -> str:
+    """`datasets` are built, and go by split. Raises where a run on them would mean nothing."""
+    counts = {split: _count(task, dataset) for split, dataset in datasets.items()}
+    summary = summarise_data(datasets, counts, task.unit)
+    classes = members(next(iter(datasets.values())))[0].metainfo.get("classes") or ()
+    needed = max([len(classes), *(label + 1 for each in counts.values() for label in each or ())])
+    for path, head in task.heads(cfg):
+        if head.num_classes < needed:
+            raise InputError(
+                f"The data has {needed} classes, but the model has {head.num_classes}. "
+                f"Set {path}.num_classes={needed}."
+            )
+    if (trained := counts.get("train")) is None:
+        return summary
+    if len(+trained) < task.fewest_classes:
+        raise InputError(
+            f"{summary}\nThe training data has labels of only {len(+trained)} class, so a model "
+            "would score well without learning anything."
+        )
+    if absent := [name for label, name in enumerate(classes) if not trained[label]]:
+        names = abridge(absent, 20)
+        summary += f"\nWARNING: no training label has these classes, so none is learnt: {names}."
+    return summary
+
+
+def _count(task: Task, dataset: Any) -> Counter[int] | None:
+    counts = [
+        task.count_labels(each) if hasattr(each, "get_data_info") else None
+        for each in members(dataset)
+    ]
+    return None if None in counts else sum(filter(None, counts), Counter())
