@@ -20,6 +20,15 @@ Models:
     Input: 32x32
     Parameters: 11177866
     FLOPs: 556659712
+- Name: classifier_adashift_b
+  In Collection: mmadashift
+  Config: configs/classifier_adashift_b.py
+  Metadata:
+    Task: Image Classification
+    Training Data: Your own
+    Input: 224x224
+    Parameters: 23557570
+    FLOPs: 4109582272
 - Name: retinanet_adashift_b_paper
   In Collection: mmadashift
   Config: configs/coco/retinanet_adashift_b_paper.py
@@ -173,3 +182,12 @@ Models:
     Input: 800x1280
     Parameters: 37743348
     FLOPs: 238994810880
+- Name: segmenter_adashift_b
+  In Collection: mmadashift
+  Config: configs/segmenter_adashift_b.py
+  Metadata:
+    Task: Semantic Segmentation
+    Training Data: Your own
+    Input: 512x512
+    Parameters: 24801730
+    FLOPs: 27872705472

@@ -17,10 +17,11 @@ PUBLIC_TYPES = dict(
     AdaShiftMobileNetV2 AdaShiftShuffleNetV2 SwappedModel RepeatableSegformerHead
     BalancedCrossEntropyLoss""",
     DATASETS="""KITTIMaterialsDataset CIFARDataset CheckedClassDataset CheckedImageNet
-    CheckedCocoDataset CheckedSegDataset""",
+    CheckedCocoDataset CheckedSegDataset
+    ClassificationFolder DetectionFolder SegmentationFolder""",
     HOOKS="""ClassBalanceHook CurveHook ActivationLogHook PWLUWarmUpHook SafeCheckpointHook
     FirstRankLoggerHook""",
-    METRICS="""AllClassIoUMetric CheckedCocoMetric""",
+    METRICS="""AllClassIoUMetric CheckedCocoMetric FolderCocoMetric""",
     TRANSFORMS="""LoadCIFARImage""",
     RUNNERS="""AdaShiftRunner""",
 )

@@ -62,6 +62,10 @@ class DetectionFolder(FromFolder, CheckedCocoDataset):
     METAINFO: ClassVar[dict[str, Any]] = {}
     read_folder = read_boxes
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # Its images come with whole paths.
+        super().__init__(*args, data_prefix=dict(img=""), **options)
+
     def read_content(self) -> Annotations:
         folder, records = self.read_records()
         return as_coco(folder, records)

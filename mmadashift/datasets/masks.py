@@ -135,7 +135,7 @@ def _unnamed(
         )
     if by_colour:
         return {value: None if value == _VOID_COLOUR else f"#{value:06x}" for value in values}
-    if _is_on_or_off(values):
+    if _is_on_or_off(values) or values == [0, 1]:
         return dict(zip(values, ("background", "object"), strict=True))
     # Shades that are far apart, such as 0, 128 and 255, were chosen to be seen.
     is_shaded = all(higher - lower > 16 for lower, higher in pairwise(values))

@@ -38,16 +38,17 @@ class _LoadMask(LoadAnnotations):
 class CheckedSegDataset(CheckedFiles, BaseSegDataset):
     """Suffixes match in upper and lower case."""
 
+    ignore_index: int
     _mask_code: tuple[dict[int, int], bool] | None = None
     # By class, in the masks that were decoded.
     pixel_counts: Counter[int] | None = None
 
-    def __init__(self, pipeline: Sequence[Any] = (), **options: Any) -> None:
-        steps = copy.deepcopy(list(pipeline))
+    def __init__(self, *args: Any, **options: Any) -> None:
+        steps = copy.deepcopy(list(options.pop("pipeline", ())))
         for _, step in dicts_in(steps):
             if type_name(step) == "LoadAnnotations":
                 step["type"] = _LoadMask
-        super().__init__(pipeline=steps, **options)
+        super().__init__(*args, pipeline=steps, **options)
 
     def load_data_list(self) -> list[Item]:
         suffixes = dict(img_path=self.img_suffix, seg_map_path=self.seg_map_suffix)

@@ -78,7 +78,7 @@ class Classification(Task):
             ranks = part.get("topk")
             ranks = [ranks] if isinstance(ranks, int) else ranks or []
             if any(rank >= count for rank in ranks):
-                part.topk = tuple(rank for rank in ranks if rank < count) or (1,)
+                part["topk"] = tuple(rank for rank in ranks if rank < count) or (1,)
 
     def set_image_size(self, cfg: Config, size: int) -> None:
         """The side of the network's input."""

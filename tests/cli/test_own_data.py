@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from mmdet.evaluation import CocoMetric
 from mmengine.hooks import Hook
 from PIL import Image
 
@@ -226,7 +227,7 @@ def test_a_validation_without_detections_scores_zero_under_a_stock_metric(projec
             runner.model.bbox_head.test_cfg.score_thr = 2
 
     runner = build_runner(
-        projects["retinanet"], {"val_evaluator.ann_file": None}, hooks=[GoBlind()]
+        projects["retinanet"], {"val_evaluator.type": CocoMetric}, hooks=[GoBlind()]
     )
     runner.train()
     assert runner.message_hub.get_scalar("val/coco/bbox_mAP").current() == 0

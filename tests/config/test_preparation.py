@@ -2,6 +2,7 @@ import copy
 from pathlib import Path
 
 import pytest
+import torch
 from mmengine.registry import init_default_scope
 
 from mmadashift.config.options import Options, Purpose
@@ -49,7 +50,7 @@ def test_the_given_config_and_options_stay_as_they_were(projects):
 def test_which_weights_a_run_starts_from(projects, purpose, in_config, given, source, resumes):
     Path("old").mkdir()
     for name in ("init", "given", "whole", "old/epoch_2"):
-        Path(f"{name}.pth").touch()
+        torch.save(dict(weight=torch.ones(1)), f"{name}.pth")
     cfg = projects["imagenet"].whole_config(**in_config)
     cfg.model.backbone.init_cfg = dict(type="Pretrained", checkpoint="init.pth")
     cfg, _, start = prepare(cfg, Options(purpose, **given))

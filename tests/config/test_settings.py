@@ -35,8 +35,9 @@ def shares_of_peak(cfg, per_epoch):
     """The rate at each step, from mmengine's own schedulers."""
     steps = cfg.train_cfg.get("max_iters") or cfg.train_cfg.max_epochs * per_epoch
     wrapper = OptimWrapper(torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1))
-    schedulers = []
-    for each in fit_schedule(cfg.param_scheduler, cfg.recipe_length, steps, per_epoch):
+    schedulers, written = [], cfg.param_scheduler
+    written = written if isinstance(written, list) else [written]
+    for each in fit_schedule(written, cfg.recipe_length, steps, per_epoch):
         end = steps // per_epoch if each.get("by_epoch", True) else steps
         defaults = dict(optimizer=wrapper, epoch_length=per_epoch)
         schedulers.append(PARAM_SCHEDULERS.build({"end": end, **each}, default_args=defaults))

@@ -116,7 +116,7 @@ def test_a_misspelt_class_lists_both_sets():
         (lambda c: c["images"].append(c["images"][0]), "image id .* more than once"),
         (lambda c: c["categories"][1].update(name="disc"), "category name 'disc' more than once"),
         (lambda c: c["categories"][1].update(name=None), "has no name"),
-        (lambda c: c["annotations"][0].update(bbox=[1, 2, "3", 4]), "not four numbers"),
+        (lambda c: c["annotations"][0].update(bbox=[1, 2, "wide", 4]), "not four numbers"),
         (lambda c: c["annotations"][0].update(category_id=55), "category_id 55"),
         (lambda c: c["annotations"][0].update(image_id=55), "image_id 55"),
         (lambda c: c["annotations"][0].update(bbox=[1, 2, 3]), "not four numbers"),

@@ -85,7 +85,7 @@ def cut_jpeg(path):
     [
         ("masks/b.png", Image.fromarray(MASK // 2 + 2).save, "holds the value 129"),
         ("masks/b.png", Image.fromarray(MASK + np.uint16(256)).save, "holds the value 511"),
-        ("masks/b.png", Image.fromarray(MASK).convert("RGB").save, "is an RGB image"),
+        ("masks/b.png", Image.new("RGB", (32, 24), "red").save, "is an RGB image"),
         ("masks/b.png", Image.fromarray(MASK[:20]).save, "is 32×24, but .* is for 32×20"),
         ("masks/b.png", Path.unlink, "do not exist"),
         ("my images é/b.png", lambda path: path.write_text("<html>"), "damaged or not an image"),

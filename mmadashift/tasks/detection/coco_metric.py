@@ -39,6 +39,8 @@ class _Uncapped(COCOeval):
 class CheckedCocoMetric(CocoMetric):
     """Reads the file as the data set does, and scores 0 where nothing was detected."""
 
+    proposal_nums: list[int]
+
     def __init__(self, ann_file: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.ann_file = ann_file

@@ -70,7 +70,7 @@ class Detection(Task):
         if type_name(dataset) == self.folder_type:
             return read_boxes(dataset.data_root).classes
         content = _coco_content(dataset)
-        return content and [category["name"] for category in content["categories"]]
+        return [category["name"] for category in content["categories"]] if content else None
 
     def heads(self, cfg: Config) -> list[tuple[str, ConfigDict]]:
         return [
