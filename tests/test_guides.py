@@ -18,7 +18,9 @@ from PIL import Image
 from torch import nn
 
 from mmadashift import AdaShiftResNet
+from mmadashift.tasks.detection.task import Detection
 
+from .datasets.exports import roboflow, scenes
 from .sampling import slow_except
 from .tiny import ROOT, run
 
@@ -51,11 +53,20 @@ def shrink(cfg):
     cfg.model.backbone.update(NARROW)
     if cfg.default_scope == "mmseg":
         cfg.model.data_preprocessor.size = (64, 64)
+        next(s for s in cfg.train_dataloader.dataset.pipeline if "crop_size" in s).crop_size = (
+            64,
+            64,
+        )
     for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
         loader.update(batch_size=2, num_workers=0)
         for step in (s for s in loader.dataset.pipeline if s.type in ("Resize", "RandomResize")):
             step.update(type="Resize", scale=(64, 64))
-    cfg.default_hooks.checkpoint.filename_tmpl = f"epoch_{cfg.train_cfg.max_epochs}.pth"
+            step.pop("ratio_range", None)
+    one_epoch(cfg, cfg.train_cfg.max_epochs)
+
+
+def one_epoch(cfg, in_place_of):
+    cfg.default_hooks.checkpoint.filename_tmpl = f"epoch_{in_place_of}.pth"
     cfg.train_cfg.max_epochs = 1
 
 
@@ -70,16 +81,19 @@ def small_world(projects, monkeypatch, started):
         return cfg
 
     monkeypatch.setattr(Config, "fromfile", read_small)
+    monkeypatch.setattr("mmadashift.config.settings._set_epochs", one_epoch)
+    monkeypatch.setattr(Detection, "set_image_size", lambda *_: None)
     stock = AdaShiftResNet(50, "relu", zero_init_residual=True, **NARROW)
     stock.fc = nn.Linear(128, 1000)
     stock.init_weights()
     for scheme in ("hf://", "torchvision://"):
         monkeypatch.setitem(CheckpointLoader._schemes, scheme, lambda *_: stock.state_dict())
 
-    data = dict(coco="retinanet", mine="retinanet", imagenet="imagenet", pets="imagenet")
+    data = dict(coco="retinanet", imagenet="imagenet", pets="imagenet")
     for name, task in dict(data, KITTI_Materials="kitti_materials").items():
         shutil.copytree(projects[task].data, f"data/{name}")
     shutil.rmtree("data/pets/meta")
+    roboflow(Path("data/mine"), scenes(4, 2))
     for split in ("train", "val"):
         shutil.copytree("data/KITTI_Materials/train/semantic", f"data/roads/masks/{split}")
         Path(f"data/roads/images/{split}").mkdir(parents=True)

@@ -40,9 +40,8 @@ def adopt_classes(cfg: Config, options: Options, task: Task, start: Start) -> No
         if not start.is_trained or folder_readers(cfg):
             task.set_class_count(cfg, len(classes))
             remember(cfg, classes_from_data=True)
-    counts = [len(classes)] if classes else [head.num_classes for _, head in task.heads(cfg)]
-    if counts:
-        task.fit_to_classes(cfg, counts[0])
+    if counts := [len(classes)] * bool(classes) + [head.num_classes for _, head in task.heads(cfg)]:
+        task.fit_to_classes(cfg, min(counts))
 
 
 def fit_to_crowds(cfg: Config, options: Options, task: Task, start: Start) -> None:

@@ -16,12 +16,14 @@ def describe_data(task: Task, cfg: Config, datasets: Mapping[str, Any]) -> str:
     counts = {split: _count(task, dataset) for split, dataset in datasets.items()}
     summary = summarise_data(datasets, counts, task.unit)
     classes = members(next(iter(datasets.values())))[0].metainfo.get("classes") or ()
-    needed = max([len(classes), *(label + 1 for each in counts.values() for label in each or ())])
+    known = [each for each in counts.values() if each is not None]
+    needed = max((label + 1 for each in known for label in each), default=len(classes))
     for path, head in task.heads(cfg):
         if head.num_classes < needed:
+            count = max(needed, len(classes))
             raise InputError(
-                f"The data has {needed} classes, but the model has {head.num_classes}. "
-                f"Set {path}.num_classes={needed}."
+                f"The data has {count} classes, but the model has {head.num_classes}. "
+                f"Set {path}.num_classes={count}."
             )
     if (trained := counts.get("train")) is None:
         return summary

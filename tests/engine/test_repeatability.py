@@ -145,3 +145,10 @@ def test_cuda_runs_repeat(project, flags):
     for work_dir in "ab":
         assert project.train(*flags, work_dir=work_dir) == 0
     assert_same_weights(weights_of("a/epoch_2.pth"), weights_of("b/epoch_2.pth"))
+
+
+def test_the_trial_validation_changes_no_weight(projects):
+    project = projects["kitti_materials"]
+    start = dict(load_from=str(project.relu_checkpoint))
+    without = dict.fromkeys(["val_cfg", "val_dataloader", "val_evaluator"])
+    assert_same_weights(train(project, start)[0], train(project, start | without, "without")[0])

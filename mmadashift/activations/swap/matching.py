@@ -8,7 +8,7 @@ loading until the model's first call, which works under every runner.
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from numbers import Real
 from typing import Any
 
@@ -41,7 +41,6 @@ class Matcher:
         self._unshared: list[AdaShift] = []
         # The last start in a few words, for a comparison's table.
         self.outcome = ""
-        self.is_paused = False
         model.register_forward_pre_hook(self._before_call, with_kwargs=True)
 
     def can_keep(self, layer: nn.Module, origin: Curve | None) -> bool:
@@ -66,6 +65,20 @@ class Matcher:
         self._origins.pop(layer, None)
         if isinstance(layer, AdaShift):
             layer.stand_in = None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Inside, a layer that waits to be matched runs the weights' own activation."""
+        origins, self._origins = self._origins, {}
+        waiting = {m: m.stand_in for m in origins if isinstance(m, AdaShift) and m.stand_in}
+        for layer in waiting:
+            layer.stand_in = origins[layer]
+        try:
+            yield
+        finally:
+            self._origins = origins
+            for layer, stand_in in waiting.items():
+                layer.stand_in = stand_in
 
     def match(self, model: nn.Module, args: Any, kwargs: Any) -> str:
         """Measure on these inputs. Returns a line that says what was matched."""
@@ -120,7 +133,7 @@ class Matcher:
         return best
 
     def _before_call(self, model: nn.Module, args: Any, kwargs: Any) -> None:
-        if not self.is_paused and (self._origins or (self._unshared and model.training)):
+        if self._origins or (self._unshared and model.training):
             self._catch_up(model, args, kwargs)
 
     @torch._disable_dynamo
@@ -143,15 +156,10 @@ def start_of(model: nn.Module) -> str:
 
 @contextmanager
 def matching_paused(model: nn.Module) -> Iterator[None]:
-    """Inside, a layer that waits to be matched runs the weights' own activation."""
-    matchers = _matchers(model)
-    for matcher in matchers:
-        matcher.is_paused = True
-    try:
+    with ExitStack() as stack:
+        for matcher in _matchers(model):
+            stack.enter_context(matcher.paused())
         yield
-    finally:
-        for matcher in matchers:
-            matcher.is_paused = False
 
 
 def _matchers(model: nn.Module) -> list[Matcher]:
