@@ -48,9 +48,8 @@ def fit_to_crowds(cfg: Config, options: Options, task: Task, start: Start) -> No
     """A limit on the detections in an image would otherwise limit the score."""
     datasets = (each for split in options.purpose.splits for each in dataset_configs(cfg, split))
     most = max([start.chosen.get("most_objects", 0), *map(task.most_objects, datasets)])
-    if not any(".test_cfg." in key for key in options.cfg_options) and task.make_room_for(
-        cfg, most
-    ):
+    is_set = any("max_per_im" in key for key in options.cfg_options)
+    if not is_set and task.make_room_for(cfg, most):
         remember(cfg, most_objects=most)
         note(cfg, f"An image has {most} objects, so the limit on detections is raised to fit.")
 
@@ -64,12 +63,12 @@ def _named_classes(cfg: Config, task: Task) -> list[str]:
     if task.takes_classes_from_data(first):
         return []
     kind = DATASETS.get(first["type"]) if isinstance(first["type"], str) else first["type"]
-    return list(getattr(kind, "METAINFO", {}).get("classes") or ())
+    return [name.strip() for name in getattr(kind, "METAINFO", {}).get("classes") or ()]
 
 
 def _trained_classes(start: Start) -> list[str]:
     meta = start.checkpoint["meta"].get("dataset_meta") if start.is_trained else None
-    return list((meta or {}).get("classes") or ())
+    return [str(name).strip() for name in (meta or {}).get("classes") or ()]
 
 
 def _data_classes(cfg: Config, task: Task, split: str) -> list[str]:
@@ -81,7 +80,7 @@ def _adopt_trained(cfg: Config, task: Task, start: Start, trained: list[str]) ->
     _share(cfg, task, trained)
     if start.chosen.get("classes_from_data"):
         remember(cfg, classes_from_data=True)
-    if start.chosen.get("classes_from_data") or task.always_fits_head:
+    if start.chosen.get("classes_from_data") or task.always_fits_head or folder_readers(cfg):
         task.set_class_count(cfg, len(trained))
 
 

@@ -22,6 +22,14 @@ _LINES = [
     r"(?P<name>.+?)\s*[,;:\t]\s*(?P<value>\d+)",
     r"(?P<name>.+)",
 ]
+# The titles that a table's columns may have.
+_COLUMNS = dict(
+    name="(class|label)?names?|class|label",
+    value="(pixel|class|label)?(value|id|index)",
+    r="r|red",
+    g="g|green",
+    b="b|blue",
+)
 
 
 class LabelMap(NamedTuple):
@@ -35,17 +43,12 @@ def read_label_map(path: Path) -> LabelMap:
     """One class on each line, alone or with its value or colour; or a JSON list or object."""
     if path.suffix.lower() == ".json":
         return _from_json(path)
-    lines = [line for line in read_lines(path) if not line.startswith("#")]
-    if path.suffix.lower() == ".csv":
-        lines = [
-            ",".join(cells) for cells in csv.reader(lines, skipinitialspace=True) if any(cells)
-        ]
-        if len(lines) > 1 and not re.search(r"\d", lines[0]) and re.search("[,;]", lines[0]):
-            del lines[0]  # A header.
-    if not lines:
+    # labelme lists __ignore__ before the class of value 0.
+    lines = [line for line in read_lines(path) if line[0] != "#" and line != "__ignore__"]
+    rows = _table_rows(lines, path) if path.suffix.lower() == ".csv" else None
+    rows = _line_rows(lines, path) if rows is None else rows
+    if not rows:
         raise InputError(f"{path} names no class.")
-    pattern = next(each for each in _LINES if all(re.fullmatch(each, line) for line in lines))
-    rows = [match.groupdict() for line in lines if (match := re.fullmatch(pattern, line))]
     if has_colours := "r" in rows[0]:
         values = [int(row["r"]) << 16 | int(row["g"]) << 8 | int(row["b"]) for row in rows]
     else:
@@ -80,6 +83,44 @@ def refuse_near_misses(unknown: Iterable[str], classes: Sequence[str], source: s
                 f"{source} has labels of the class {name!r}, which would be ignored beside the "
                 f"model's {plain[nearest[0]]!r}. If they are one class, give them one name."
             )
+
+
+def _table_rows(lines: list[str], path: Path) -> list[dict[str, str]] | None:
+    """None unless the first line is a header."""
+    delimiter = max(",;\t", key="".join(lines[:1]).count)
+    header, *rows = [*csv.reader(lines, delimiter=delimiter, skipinitialspace=True)] or [[]]
+    columns = {
+        role: place
+        for place, title in enumerate(header)
+        for role, titles in _COLUMNS.items()
+        if re.fullmatch(titles, re.sub(r"[\W_]", "", title.lower()))
+    }
+    if "name" not in columns:
+        return None
+    if len(columns.keys() & {*"rgb"}) in (1, 2):
+        raise InputError(f"{path} needs all three columns of a colour: r, g and b.")
+    found = []
+    for row in filter(any, rows):
+        cells = {role: "".join(row[place : place + 1]).strip() for role, place in columns.items()}
+        if not all(text.isdecimal() for role, text in cells.items() if role != "name"):
+            raise InputError(f"{path}: the row {delimiter.join(row)!r} lacks a whole number.")
+        found.append(cells)
+    return found
+
+
+def _line_rows(lines: list[str], path: Path) -> list[dict[str, str]]:
+    pattern = next(each for each in _LINES if all(re.fullmatch(each, line) for line in lines))
+    rows = [match.groupdict() for line in lines if (match := re.fullmatch(pattern, line))]
+    for line, row in zip(lines, rows, strict=True):
+        # A number among a name's fields shows a table that was not understood.
+        if re.search(
+            r"[,;:\t]\s*\d[\d.]*\s*([,;:\t]|$)|^\d[\d.eE+]*\s*[,;:\t]|[,;\t]$", row["name"]
+        ):
+            raise InputError(
+                f"{path}: {line!r} is not written as the other lines are. Each must be NAME, or "
+                "each VALUE,NAME, or each NAME,RED,GREEN,BLUE."
+            )
+    return rows
 
 
 def _plain(name: str) -> str:

@@ -26,6 +26,7 @@ class MaskCode(NamedTuple):
     # From each value to its class, or to None for ignored pixels.
     names: dict[int, str | None]
     by_colour: bool = False
+    is_named: bool = True
 
     @property
     def classes(self) -> list[str]:
@@ -91,7 +92,7 @@ def decide_code(
     if not by_colour:
         _refuse_two_ways(found, values)
     if label_map is None:
-        return MaskCode(_unnamed(found, values, by_colour), by_colour)
+        return MaskCode(_unnamed(found, values, by_colour), by_colour, is_named=False)
     if by_colour and not label_map.has_colours:
         raise InputError(
             f"The masks have colours, but {label_map.source} does not say which class has which. "

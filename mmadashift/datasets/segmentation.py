@@ -141,6 +141,12 @@ class SegmentationFolder(FromFolder, CheckedSegDataset):
     def load_data_list(self) -> list[Item]:
         folder, records = self.read_records()
         if code := folder.mask_code:
+            classes = self._metainfo["classes"]
+            if not code.is_named and {*classes}.isdisjoint(code.classes):
+                found = {folder.root / (r.mask or ""): r.pixels for r in folder.records}
+                code = decide_code(
+                    found, LabelMap("the config", dict(enumerate(classes))), code.by_colour
+                )
             values = sorted({value for record in records for value in record.pixels})
             self.require_known(filter(None, map(code.names.get, values)), folder)
             self.use_code(code, (record.pixels for record in records))

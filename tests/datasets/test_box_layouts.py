@@ -190,7 +190,7 @@ LABELS = "train/labels/0001.txt"
         (roboflow, lambda root: (root / "train/0008.png").unlink(), "do not exist: 0008.png"),
         (roboflow, lambda root: (root / "valid/0001.png").unlink(), "both training and validation"),
         (roboflow, lambda root: Image.new("RGB", (9, 9)).save(root / "train/0001.png"), "is 9×9"),
-        (cvat, lambda root: shutil.rmtree(root / "annotations"), r"11 \.png.*images/"),
+        (cvat, lambda root: shutil.rmtree(root / "annotations"), r"11 \.png.*Train/"),
         (
             voc,
             lambda root: write(root / "train/Annotations/0001.xml", ENTITIES),

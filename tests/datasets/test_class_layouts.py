@@ -100,3 +100,9 @@ def test_the_checked_size_is_the_loaded_one_under_any_tags(blocks):
     assert (
         displayed_size("a.jpg")[0] == np.shape(mmcv.imfrombytes(Path("a.jpg").read_bytes()))[1::-1]
     )
+
+
+def test_a_train_can_be_a_class():
+    write_colours("data")
+    Path("data/red").rename("data/train")
+    assert ClassificationFolder("data").CLASSES == ["blue", "green", "train"]

@@ -50,6 +50,8 @@ CVAT = "# label:color_rgb:parts:actions\nsky:0,0,0::\nold road:200,0,0::\ncar:0,
             "Pixel Value, Class\n0, sky\n1, old road\n2, car",
             NAMES,
         ),
+        (LABELS, "classes.csv", "Class\tnote\tID\ncar\tx\t2\nsky\t\t0\nold road\ty\t1\t", NAMES),
+        (LABELS, "labels.txt", "__ignore__\nsky\nold road\ncar", NAMES),
         (np.uint8([0, 128, 255])[LABELS], None, "", ["0", "128", "255"]),
         (LABELS * 10, "id2label.json", '{"20": "car", "0": "sky", "10": "old road"}', NAMES),
         (palette_image([0, 1, 2]), "classes.txt", "\n".join(NAMES), NAMES),
@@ -89,6 +91,13 @@ def test_255_is_the_object_of_two_classes(mask):
         np.testing.assert_array_equal(loaded(**options)[1], LABELS == 1)
 
 
+def test_a_configs_names_serve_where_the_folder_has_none():
+    write_pairs(LABELS)
+    classes, labels = loaded(metainfo=dict(classes=NAMES))
+    assert classes == NAMES
+    np.testing.assert_array_equal(labels, LABELS)
+
+
 def test_255_beside_indices_is_ignored():
     write_pairs(np.uint8([0, 1, 255])[LABELS])
     classes, labels = loaded()
@@ -111,6 +120,7 @@ def test_sixteen_bits_keep_300_classes():
         ("{s}/{}.jpg", "{s}/{}_mask.png"),
         ("{s}/{}.tiff", "{s}annot/{}.png"),
         ("{s}/{}.png", "{s}_labels/{}_L.png"),
+        ("mask_test/{s}/scene_{0}/img/1.png", "mask_test/{s}/scene_{0}/gt/1.png"),
     ],
 )
 def test_pairs_and_splits_are_found(image, mask):
@@ -125,6 +135,11 @@ def test_pairs_and_splits_are_found(image, mask):
     [
         (lambda: Path("data/images/a.png").unlink(), r"a\.png has no image"),
         (lambda: write_pairs(LABELS, place="labels/{}.png"), "has two masks"),
+        (
+            lambda: write("data/classes.csv", "Roads\nid,name\n0,a\n1,b\n2,c"),
+            "'0,a' is not written",
+        ),
+        (lambda: write("data/classes.csv", "id,name\n0,a\nn/a,b\n2,c"), "lacks a whole number"),
         (lambda: write("data/classes.txt", "sky\nroad"), "holds the value 2"),
         (lambda: write("data/classes.txt", "sky\nsky\ncar"), "'sky' more than once"),
         (lambda: write_pairs(np.uint8(np.linspace(0, 255, 128)).reshape(8, 16)), "smoothed"),

@@ -12,12 +12,15 @@ _NOT_CLASSES = {"images", "jpegimages", "masks", "labels", "annotations"}
 
 @remembered
 def read_class_folders(listing: Listing) -> Folder:
-    # An unpacked archive often has one folder around everything.
+    # Other files may lie beside one folder that has all the images.
     outer = shared_start(image.parent.parts for image in listing.images)
     depth = next((i for i, name in enumerate(outer) if name.lower() in SPLIT_WORDS), len(outer))
     inside = {image: image.parent.parts[depth:] for image in listing.images}
     tops = {parts[0] for parts in inside.values() if parts}
     splits = {top for top in tops if top.lower() in SPLIT_WORDS}
+    # Beside bus/ and car/, a train/ with no folders of its own is a class.
+    if splits == {"train"} != tops and all(len(parts) < 2 for parts in inside.values()):
+        splits = set()
     if splits and tops - splits:
         raise InputError(
             f"{listing.root} has the splits {', '.join(sorted(splits))}, and beside them "

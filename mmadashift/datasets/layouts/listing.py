@@ -29,8 +29,11 @@ class Listing:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise NoLayout(f"There is no folder at {root}. Pass the data's with --data-root.")
-        self.root = root
-        self.files = sorted(path.relative_to(root) for path in _walk(root, ()))
+        files = sorted((path.relative_to(root).parts for path in _walk(root, ())))
+        # An unpacked archive often has one folder around everything, whose name tells nothing.
+        outer = list(takewhile(_is_no_split, shared_start(parts[:-1] for parts in files)))
+        self.root = root.joinpath(*outer)
+        self.files = [Path(*parts[len(outer) :]) for parts in files]
         self.images = self.ending(*IMAGE_SUFFIXES)
 
     def ending(self, *suffixes: str) -> list[Path]:
@@ -52,6 +55,9 @@ class Listing:
     def image_named(self, written: str, source: Path) -> Path:
         """The image that the file `source` names, perhaps with the folders of another machine."""
         path = PurePosixPath(written.replace("\\", "/"))
+        for place in (source.parent / path, Path(path)):
+            if place in self._all_images and split_of(place.parent) in ("", split_of(source)):
+                return place
         return self._nearest(self._by_name.get(path.name.casefold(), []), path, source)
 
     def image_for(self, source: Path) -> Path | None:
@@ -73,11 +79,16 @@ class Listing:
             )
             for image in found
         }
-        best = [image for image in found if ranks[image] == max(ranks.values())]
+        highest = max(ranks.values())
+        best = [image for image in found if ranks[image] == highest]
         if len(best) > 1:
             names = abridge([str(image) for image in best])
             raise InputError(f"{self.root / source} may mean any of {names}. Keep one of them.")
         return best[0]
+
+    @cached_property
+    def _all_images(self) -> set[Path]:
+        return set(self.images)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -107,6 +118,10 @@ def words_of(path: Path | str) -> list[str]:
 def split_of(path: Path) -> str:
     """By the last word such as `valid` or `train2017` in a path; "" if it has none."""
     return next((SPLIT_WORDS[w] for w in reversed(words_of(path)) if w in SPLIT_WORDS), "")
+
+
+def _is_no_split(name: str) -> bool:
+    return name.lower().rstrip("0123456789") not in SPLIT_WORDS
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

@@ -54,18 +54,20 @@ def _pairs(listing: Listing, notes: list[str]) -> list[ImageRecord]:
             and (file.parent, _MASK_ENDING.sub("", file.stem)) in stems
         )
     ]
-    images = grouped(sorted(set(files) - set(masks)), lambda file: (_split_of(file), file.stem))
+    unmasked = sorted(set(files) - set(masks))
+    images = grouped(unmasked, lambda file: (_split_of(file), file.stem))
     if not masks or not images:
         raise NoLayout(
             f"{listing.describe()}\nSegmentation needs images, and masks with the same stems in a "
             "folder such as masks/, labels/ or annotations/, or beside them as NAME_mask.png."
         )
+    # Scenes or patients may each number their images from 1.
+    images |= grouped(unmasked, lambda file: (_split_of(file), file.stem, _scene_of(file)))
     paired: dict[Path, Path] = {}
     for mask in masks:
         keys = [(_split_of(mask), stem) for stem in (mask.stem, _MASK_ENDING.sub("", mask.stem))]
-        found = next(filter(None, map(images.get, keys)), [])
-        # Scenes or patients may each number their images from 1.
-        found = [each for each in found if _scene_of(each) == _scene_of(mask)] or found
+        in_scene = [(*key, _scene_of(mask)) for key in keys]
+        found: list[Path] = next(filter(None, map(images.get, [*in_scene, *keys])), [])
         if len(found) != 1:
             fits = (
                 f"may be for any of {abridge(list(map(str, found)))}" if found else "has no image"
@@ -94,9 +96,9 @@ def _split_of(file: Path) -> str:
     return split_of(Path(*(re.sub(f"({_MASK_FOLDERS})$", "", part) for part in file.parent.parts)))
 
 
-def _scene_of(file: Path) -> list[str]:
+def _scene_of(file: Path) -> tuple[str, ...]:
     parts = (part for part in file.parent.parts if not _is_mask_folder(part))
-    return [part for part in parts if not re.search("im(a?g)", part, re.IGNORECASE)]
+    return tuple(part for part in parts if not re.search("ima?g", part, re.IGNORECASE))
 
 
 def _label_map(listing: Listing) -> LabelMap | None:
