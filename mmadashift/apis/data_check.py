@@ -11,7 +11,6 @@ from mmengine.registry import DATASETS
 
 from ..config.data import refuse_writing_into
 from ..config.preparation import Prepared
-from ..datasets.locations import folder_readers
 from ..datasets.stand_ins import use_checked_types
 from ..datasets.summary import members
 from ..files import replacing
@@ -25,8 +24,7 @@ _COLUMNS, _ROWS_PER_SPLIT = 4, 2
 def check_data(prepared: Prepared, sheet: Path) -> str:
     """Write a sheet of samples with their labels, and return the summary."""
     cfg, task, _ = prepared
-    for reader in folder_readers(cfg):
-        refuse_writing_into(reader.data_root, sheet.parent)
+    refuse_writing_into(cfg, sheet.parent)
     use_checked_types(cfg)
     loaders = {split: cfg.get(f"{split}_dataloader") for split in ("train", "val")}
     datasets = {split: DATASETS.build(each.dataset) for split, each in loaders.items() if each}

@@ -7,7 +7,6 @@ from ..apis.pictures import PictureHook
 from ..apis.runs import evaluate
 from ..config.data import refuse_writing_into
 from ..config.options import Purpose
-from ..datasets.locations import folder_readers
 from ..errors import InputError
 from .arguments import add_run_arguments, join_launcher, prepared_for
 
@@ -30,8 +29,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--out must name a .pkl file, got {args.out}")
     join_launcher(args)
     with prepared_for(Purpose.TEST, args) as prepared:
-        for reader in folder_readers(prepared.cfg):
-            refuse_writing_into(reader.data_root, args.show_dir)
+        if args.show_dir:
+            refuse_writing_into(prepared.cfg, args.show_dir)
         pictures = None
         if args.show or args.show_dir:
             pictures = PictureHook(prepared.task, args.show_dir, args.show, args.wait_time)

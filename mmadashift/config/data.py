@@ -71,13 +71,9 @@ def place_data(cfg: Config, options: Options, task: Task) -> None:
             )
         for reader in readers:
             reader.split = options.split
-    for reader in folder_readers(cfg, splits):
-        refuse_writing_into(
-            reader.data_root,
-            cfg.get("work_dir")
-            if options.purpose is not Purpose.COMPARE
-            else options.work_dir or "work_dirs",
-        )
+    is_compared = options.purpose is Purpose.COMPARE
+    if splits and options.purpose not in (Purpose.CHECK_DATA, Purpose.VERIFY):
+        refuse_writing_into(cfg, (options.work_dir or "work_dirs") if is_compared else cfg.work_dir)
 
 
 def keep_held_out_images(cfg: Config, start: Start) -> None:
@@ -87,13 +83,13 @@ def keep_held_out_images(cfg: Config, start: Start) -> None:
             reader.held_out = str(file)
 
 
-def refuse_writing_into(data_root: str, folder: str | Path | None) -> None:
-    if folder and Path(folder).resolve().is_relative_to(Path(data_root).expanduser().resolve()):
-        raise InputError(
-            f"{folder} lies in the data folder {data_root}, where its files would be taken for "
-            "data. "
-            "Choose a folder outside it, or run the command from elsewhere."
-        )
+def refuse_writing_into(cfg: Config, folder: str | Path) -> None:
+    for root in (reader.data_root for reader in folder_readers(cfg)):
+        if Path(folder).resolve().is_relative_to(Path(root).expanduser().resolve()):
+            raise InputError(
+                f"{folder} lies in the data folder {root}, where its files would be taken for "
+                "data. Choose a folder outside it, or run the command from elsewhere."
+            )
 
 
 def set_data_root(cfg: Config, data_root: str) -> None:

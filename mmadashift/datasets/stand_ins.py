@@ -4,7 +4,6 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ..errors import InputError
 from .class_names import read_label_map, tidy_names
 from .locations import (
     SPLITS,
@@ -24,30 +23,15 @@ _STAND_INS = {
 }
 
 
-_TAKE_CLASSES = ("CustomDataset", "ImageNet")
-
-
 def tidy_class_options(cfg: Config) -> None:
     """Make each data set's classes a tuple of names in its metainfo, however they were given."""
-    for dataset in all_datasets(cfg):
-        given = dataset.pop("classes", None) if type_name(dataset) in _TAKE_CLASSES else None
-        given = given or (dataset.get("metainfo") or {}).get("classes")
-        # `("red")` is a text too.
-        if isinstance(given, str):
-            if not Path(given).is_file() and Path(given).suffix.lower() in (
-                ".txt",
-                ".csv",
-                ".json",
-            ):
-                raise InputError(f"There is no class list at {given}")
-            given = read_label_map(Path(given)).names.values() if Path(given).is_file() else [given]
-        if given and (
-            type_name(dataset) in {*_STAND_INS, *_STAND_INS.values()}
-            or dataset in folder_readers(cfg)
-        ):
-            names = tuple(tidy_names(given, "The config"))
-            if list(names) != list((dataset.get("metainfo") or {}).get("classes") or ()):
-                dataset.metainfo = {**(dataset.get("metainfo") or {}), "classes": names}
+    ours = {*_STAND_INS, *_STAND_INS.values(), *map(type_name, folder_readers(cfg))}
+    for dataset in (each for each in all_datasets(cfg) if type_name(each) in ours):
+        metainfo = dataset.get("metainfo") or {}
+        if given := dataset.pop("classes", None) or metainfo.get("classes"):
+            names = tidy_names(_listed(given) if isinstance(given, str) else given, "The config")
+            if names != list(metainfo.get("classes") or ()):
+                dataset.metainfo = {**metainfo, "classes": tuple(names)}
 
 
 def use_checked_types(cfg: Config) -> None:
@@ -56,3 +40,10 @@ def use_checked_types(cfg: Config) -> None:
         for config in (*dataset_configs(cfg, split), *metrics_with_annotations(cfg, split)):
             if type_name(config) in _STAND_INS:
                 config.type = _STAND_INS[type_name(config)]
+
+
+def _listed(text: str) -> list[str]:
+    """A class list's path, or one name, as `("red")` is."""
+    if Path(text).is_file() or text.lower().endswith((".txt", ".csv", ".json")):
+        return list(read_label_map(Path(text)).names.values())
+    return [text]

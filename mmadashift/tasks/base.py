@@ -64,14 +64,13 @@ class Task(ABC):
 
     def set_class_count(self, cfg: Config, count: int) -> None:
         for _, head in self.heads(cfg):
-            head.num_classes = count
-            # Weights for other classes would be meaningless.
-            for _, loss in dicts_in(head):
-                if isinstance(weights := loss.get("class_weight"), list) and len(weights) not in (
-                    count,
-                    count + 1,
-                ):
-                    loss.class_weight = None
+            before, head.num_classes = head.num_classes, count
+            # Weights for other classes mean nothing. One more than their number is for "no object".
+            for _, loss in dicts_in(head) if count != before else ():
+                if isinstance(weights := loss.get("class_weight"), list):
+                    loss.class_weight = (
+                        [1.0] * count + weights[before:] if weights[before:] else None
+                    )
 
     def fit_to_classes(self, cfg: Config, count: int) -> None:
         """Change what else depends on the number of classes."""

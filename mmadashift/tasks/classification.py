@@ -66,6 +66,11 @@ class Classification(Task):
         is_open = self.takes_classes_from_data(dataset)
         return class_folders(describe_dataset(dataset).img_prefix) if is_open else None
 
+    def heads(self, cfg: Config) -> list[tuple[str, ConfigDict]]:
+        """The classes of a self-supervised model are not the data's."""
+        kind = str(cfg.model.get("stock_type") or cfg.model.get("type"))
+        return super().heads(cfg) if "Classifier" in kind else []
+
     def set_class_count(self, cfg: Config, count: int) -> None:
         super().set_class_count(cfg, count)
         if (cfg.get("data_preprocessor") or {}).get("num_classes"):

@@ -195,6 +195,7 @@ def test_a_head_with_one_output_trains_and_predicts():
             "do not fill one batch",
         ),
         ("classifier", ["train_dataloader.dataset.indices=2"], "labels of only 1 class"),
+        ("classifier", ["val_dataloader.dataset.indices=1"], "val data has labels of only 1"),
         ("segmenter", ["model.decode_head.out_channels=1"], "use_sigmoid=True"),
         ("classifier", ["model.head.in_channels=7"], "A trial of the validation failed"),
     ],

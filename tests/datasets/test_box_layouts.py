@@ -53,11 +53,11 @@ def test_every_format_gives_the_boxes_that_were_drawn(writer):
     assert (score(root), score(root, "disc".__ne__)) == (1, pytest.approx(2 / 3, abs=1e-3))
 
 
-def test_every_format_holds_out_the_same_fifth():
+def test_every_format_holds_out_the_same_images():
     roots = [export(writer, has_validation=False) for writer in WRITERS]
     first, *others = ([samples(root, split) for split in ("train", "val")] for root in roots)
     assert others == [first] * 4
-    assert [len(part) for part in first] == [6, 2]
+    assert [len(part) for part in first] == [5, 3]  # One of each class.
     assert len({image for part in first for image, _ in part}) == 8
 
 
@@ -74,7 +74,7 @@ def test_validation_on_the_training_images_is_not_used():
     write(
         root / "data.yaml", "train: train/images\nval: train/images\nnames: {0: no, 1: 007, 2: c}"
     )
-    assert (len(samples(root, "train")), len(samples(root, "val"))) == (6, 2)
+    assert (len(samples(root, "train")), len(samples(root, "val"))) == (5, 3)
     assert DetectionFolder(str(root)).metainfo["classes"] == ["007", "c", "no"]
 
 

@@ -155,3 +155,10 @@ def test_faults_are_named(change, message):
     change()
     with pytest.raises(InputError, match=message):
         loaded()
+
+
+def test_a_rare_class_is_in_both_made_splits():
+    write_pairs(0 * LABELS, stems="abcdefghijklmnopqr")
+    write_pairs(LABELS % 2, stems="yz")
+    for split in ("train", "val"):
+        assert SegmentationFolder("data", split).pixel_counts[1] == (LABELS == 1).sum()

@@ -72,7 +72,8 @@ class Matcher:
         origins, self._origins = self._origins, {}
         waiting = {m: m.stand_in for m in origins if isinstance(m, AdaShift) and m.stand_in}
         for layer in waiting:
-            layer.stand_in = origins[layer]
+            if origin := origins[layer]:
+                layer.stand_in = origin.__call__
         try:
             yield
         finally:

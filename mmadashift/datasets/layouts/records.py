@@ -32,6 +32,11 @@ class ImageRecord:
     pixels: Counter[int] = field(default_factory=Counter)
     label: str = ""
 
+    @property
+    def kinds(self) -> set[str]:
+        """Its classes, or its mask's values."""
+        return {self.label, *(each["name"] for each in self.objects), *map(str, self.pixels)} - {""}
+
 
 @dataclass
 class Folder:
@@ -70,18 +75,23 @@ class Folder:
 
     def _draw(self, records: list[ImageRecord]) -> set[Path]:
         """A fifth of each class, by a hash of the names, so that every seed gets the same split."""
-        chosen: set[Path] = set()
-        for members in grouped(records, lambda record: record.label).values():
-            # Roboflow names an image's augmented copies NAME.rf.HASH. They must stay together.
-            copies = grouped(members, lambda record: record.image.stem.partition(".rf.")[0])
-            names = sorted(copies, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
-            count = max(round(_HELD_OUT_SHARE * len(names)), 1) if len(names) > 1 else 0
-            chosen |= {record.image for name in names[:count] for record in copies[name]}
-        if not chosen:
+        # Roboflow names an image's augmented copies NAME.rf.HASH. They must stay together.
+        originals = grouped(records, lambda r: (r.label, r.image.stem.partition(".rf.")[0]))
+        if len(originals) == 1:  # Each scene has a folder, and one name for its image.
+            originals = grouped(records, lambda record: ("", record.image.as_posix()))
+        order = sorted(originals, key=lambda key: hashlib.sha256(os.fsencode(key[1])).digest())
+        spread = Counter(kind for copies in originals.values() for kind in copies[0].kinds)
+
+        def rarest(key: Any) -> Any:
+            return min(originals[key][0].kinds, key=lambda kind: (spread[kind], kind), default="")
+
+        groups = [keys for keys in grouped(order, rarest).values() if len(keys) > 1]
+        if not groups and (records[0].label or len(order) < 2):
             raise InputError(
                 f"{self.root} has no validation split, and too few images to make one."
             )
-        return chosen
+        counts = ((keys, max(round(_HELD_OUT_SHARE * len(keys)), 1)) for keys in groups or [order])
+        return {r.image for keys, count in counts for key in keys[:count] for r in originals[key]}
 
     def _settle_splits(self) -> None:
         splits = self.splits
