@@ -29,7 +29,7 @@ class Listing:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise NoLayout(f"There is no folder at {root}. Pass the data's with --data-root.")
-        files = sorted((path.relative_to(root).parts for path in _walk(root, ())))
+        files = sorted(path.relative_to(root).parts for path in _walk(root, ()))
         # An unpacked archive often has one folder around everything, whose name tells nothing.
         outer = list(takewhile(_is_no_split, shared_start(parts[:-1] for parts in files)))
         self.root = root.joinpath(*outer)
