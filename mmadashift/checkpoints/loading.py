@@ -24,7 +24,7 @@ _LAYER_KEY = re.compile(r"\.activate\.|\.shift\.out_norm\.")
 
 
 def is_pretrained(step: Mapping[str, Any]) -> bool:
-    return step["type"] in ("Pretrained", PretrainedInit)
+    return step.get("type") in ("Pretrained", PretrainedInit)
 
 
 def init_steps(init_cfg: Any) -> list[Any]:

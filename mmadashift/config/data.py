@@ -139,7 +139,10 @@ def _missing_data(cfg: Config, splits: Sequence[str]) -> str | None:
         for config in dataset_configs(cfg, split):
             if config.get("backend_args"):
                 continue
-            dataset = describe_dataset(config)
+            try:
+                dataset = describe_dataset(config)
+            except (AssertionError, OSError) as error:  # Some look for their files at once.
+                return f"{config['type']} cannot open the {split} data ({error!r})."
             paths = [dataset.ann_file, *dataset.data_prefix.values()]
             paths += [metric.ann_file for metric in metrics_with_annotations(cfg, split)]
             if missing := [path for path in dict.fromkeys(paths) if _is_missing(path)]:

@@ -12,6 +12,7 @@ from mmengine.config import Config, ConfigDict
 from torch import Tensor
 
 from ..datasets.layouts.class_folders import class_folders, read_class_folders
+from ..datasets.layouts.listing import Listing
 from ..datasets.locations import (
     SPLITS,
     all_datasets,
@@ -40,6 +41,9 @@ class Classification(Task):
         """ImageNet's layout is that of any class folders, so its number of classes tells."""
         described = describe_dataset(dataset)
         place = described.data_prefix.get("img_path")
+        if getattr(described, "download", False):
+            # Such a type would fetch its archive into a folder of images.
+            return not Listing(Path(dataset.data_root)).images
         if described.ann_file or dataset.get("metainfo") or not (place and Path(place).is_dir()):
             return True
         expected = dataset.get("num_classes") or len(described.metainfo.get("classes") or ())
@@ -97,7 +101,7 @@ class Classification(Task):
         for dataset in dataset_configs(cfg, "train"):
             if factor != 1 and not _resizes(dataset.pipeline):
                 dataset.pipeline.insert(1, dict(type="Resize", scale=size))
-        if "img_size" in cfg.model.backbone:
+        if "img_size" in cfg.model.get("backbone", {}):
             cfg.model.backbone.img_size = size
 
     def count_labels(self, dataset: Any) -> Counter[int] | None:

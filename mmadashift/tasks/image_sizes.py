@@ -20,9 +20,11 @@ def sized_steps(cfg: Config, split: str) -> list[ConfigDict]:
 def scale_steps(steps: Iterable[ConfigDict], long: float, short: float) -> None:
     """Multiply each size: the longer of two sides by `long`, and any other by `short`."""
     for step in steps:
+        # Such a pair is the least and the most of both sides.
+        factors = (short, short) if step.get("crop_type") == "absolute_range" else (long, short)
         for option in _SIZE_OPTIONS:
             if step.get(option):
-                step[option] = scaled(step[option], long, short)
+                step[option] = scaled(step[option], *factors)
 
 
 def scaled(size: Any, long: float, short: float) -> Any:

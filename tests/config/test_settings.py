@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from mmengine.optim import OptimWrapper
-from mmengine.registry import PARAM_SCHEDULERS
+from mmengine.registry import DATASETS, PARAM_SCHEDULERS
 
 from mmadashift.config.options import Options, Purpose
 from mmadashift.config.preparation import prepare
@@ -18,6 +18,7 @@ from mmadashift.engine.schedule import fit_schedule
 from mmadashift.errors import InputError
 from mmadashift.shipped import shipped_configs
 
+from ..cli.test_own_data import folder_for
 from ..stock import CONFIGS, SWAPPED
 from ..tiny import read_shipped, run
 
@@ -161,3 +162,27 @@ def test_the_image_size_reaches_the_pipelines(name, size, train_sizes, test_size
 def test_a_key_that_nothing_reads_is_refused(key, message):
     with pytest.raises(InputError, match=re.escape(message)):
         prepare(read_shipped("retinanet_relu"), Options(Purpose.BUILD, cfg_options={key: 1}))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mmdet::detr/detr_r50_8xb2-150e_coco.py",
+        "mmdet::pvt/retinanet_pvt-t_fpn_1x_coco.py",
+        SWAPPED["yolox"],
+        "mmseg::unet/unet-s5-d16_fcn_4xb4-40k_drive-64x64.py",
+        CONFIGS["upernet"],
+        "mmpretrain::resnet/resnet18_8xb16_cifar10.py",
+        SWAPPED["efficientnet"],
+    ],
+)
+def test_a_librarys_own_pipelines_read_a_folder_at_the_given_size(name):
+    root, classes = folder_for(
+        dict(mmdet="retinanet", mmseg="segmenter", mmpretrain="classifier")[name.partition(":")[0]]
+    )
+    options = Options(Purpose.TRAIN, data_root=str(root), image_size=96, work_dir="work")
+    cfg = prepare(read_shipped(name), options).cfg
+    dataset = DATASETS.build(cfg.train_dataloader.dataset)
+    assert list(dataset.metainfo["classes"]) == classes
+    assert all(max(dataset[index]["inputs"].shape) <= 96 for index in range(3))
+    assert DATASETS.build(cfg.val_dataloader.dataset)[0]

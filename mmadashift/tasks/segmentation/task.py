@@ -99,7 +99,7 @@ class Segmentation(Task):
             windows.update(
                 {key: scaled(windows[key], factor, factor) for key in ("crop_size", "stride")}
             )
-        if "img_size" in cfg.model.backbone:
+        if "img_size" in cfg.model.get("backbone", {}):
             cfg.model.backbone.img_size = (size, size)
 
     def count_labels(self, dataset: Any) -> Counter[int] | None:
