@@ -15,7 +15,7 @@ train_dataloader = val_dataloader = test_dataloader = dict(num_workers=0)
 optim_wrapper = dict(optimizer=dict(lr=4e-4))
 _base_.param_scheduler[0].end = 1
 train_cfg = dict(max_epochs=24, val_interval=6)
-default_hooks = dict(checkpoint=dict(interval=6, max_keep_ckpts=1, save_best=None))
+default_hooks = dict(checkpoint=dict(interval=6, max_keep_ckpts=1))
 
 rows = {
     "relu": dict(activation="relu"),

@@ -8,6 +8,7 @@ from mmengine.config import Config
 
 from ..config.options import Options, Purpose
 from ..config.preparation import prepare
+from ..files import replacing
 from ..shipped import shipped_configs, shipped_root
 from .model_cost import count_cost
 
@@ -62,7 +63,8 @@ def write_index() -> None:
 
 def _write(file: str, content: dict[str, Any]) -> None:
     text = yaml.safe_dump(content, sort_keys=False, width=100)
-    (shipped_root() / file).write_text(f"# Written by `make model-index`.\n{text}")
+    with replacing(shipped_root() / file) as partial:
+        partial.write_text(f"# Written by `make model-index`.\n{text}")
 
 
 if __name__ == "__main__":

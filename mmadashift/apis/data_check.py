@@ -13,7 +13,7 @@ from ..config.data import refuse_writing_into
 from ..config.preparation import Prepared
 from ..datasets.stand_ins import use_checked_types
 from ..datasets.summary import members
-from ..files import replacing
+from ..files import require_replaceable, writing
 from ..tasks.base import Task
 from ..tasks.data_summary import describe_data
 from .pictures import Painter, read_rgb
@@ -24,13 +24,14 @@ _COLUMNS, _ROWS_PER_SPLIT = 4, 2
 def check_data(prepared: Prepared, sheet: Path) -> str:
     """Write a sheet of samples with their labels, and return the summary."""
     cfg, task, _ = prepared
-    refuse_writing_into(cfg, sheet.parent)
+    refuse_writing_into(cfg, sheet.parent, has_pictures=True)
+    require_replaceable(sheet)
     use_checked_types(cfg)
     loaders = {split: cfg.get(f"{split}_dataloader") for split in ("train", "val")}
     datasets = {split: DATASETS.build(each.dataset) for split, each in loaders.items() if each}
     summary = describe_data(task, cfg, datasets)
     # File and class names are text, even with dollar signs.
-    with matplotlib.rc_context({"text.parse_math": False}), replacing(sheet) as partial:
+    with matplotlib.rc_context({"text.parse_math": False}), writing(sheet) as partial:
         _draw_sheet(task, datasets).savefig(partial, format="png", dpi=100)
     return summary
 

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from ..datasets.image_files import IMAGE_SUFFIXES, displayed_size, is_hidden
 from ..errors import InputError
-from .pictures import OutputNames, Painter, read_rgb, save_picture
+from ..files import require_folder, require_replaceable, write_text
+from .pictures import DRAWN, OutputNames, Painter, read_rgb, save_picture
 from .prediction import Predictor
 from .trained_model import TrainedModel
 
 
 def find_images(paths: Sequence[Path], out_dir: Path) -> list[Path]:
     """The files among `paths` and in its folders, each known to open."""
+    require_folder(out_dir)
     images = [image for path in paths for image in _list_images(path)]
     if any(image.parent.resolve() == out_dir.resolve() for image in images):
         raise InputError(
@@ -33,15 +35,17 @@ def write_image_results(
             f"Neither {trained.cfg.load_from} nor the config names the classes. "
             "Set test_dataloader.dataset.metainfo.classes."
         )
-    predictor, names = Predictor(trained), OutputNames(out_dir)
+    predictor, stems = Predictor(trained), list(map(OutputNames(out_dir).stem_for, images))
+    endings = (".json", DRAWN, *trained.task.further_files)
+    require_replaceable(*(Path(f"{stem}{ending}") for stem in stems for ending in endings))
     painter = Painter(trained.task, trained.dataset_meta, score_thr)
-    for path in images:
+    for path, stem in zip(images, stems, strict=True):
         image = read_rgb(path)
-        sample, stem = predictor(path, image), names.stem_for(path)
+        sample = predictor(path, image)
         result = dict(image=str(path), height=image.shape[0], width=image.shape[1])
         result |= trained.task.describe(sample, classes, stem)
         file = Path(f"{stem}.json")
-        file.write_text(json.dumps(result, indent=2), encoding="utf-8")
+        write_text(file, json.dumps(result, indent=2))
         save_picture(painter.paint(image, sample), stem)
         yield path, file
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..files import replacing
+from ..files import writing
 from ..tasks.base import Task
 from .trained_model import TrainedModel, input_normalisation
 
@@ -55,7 +55,7 @@ def export_onnx(
             (3, height * 3 // 4 | 1, width * 9 // 8 | 1),
         ]
     )
-    with replacing(target) as partial:
+    with writing(target) as partial:
         _trace(module, traced, partial)
         graph = onnx.load(partial)
         onnx.helper.set_model_props(graph, _metadata(trained))

@@ -15,9 +15,11 @@ from mmengine.runner import Runner
 from PIL import Image
 
 from ..errors import InputError
+from ..files import require_folder, writing
 from ..tasks.base import Task
 
 DEFAULT_SCORE_THR = 0.3
+DRAWN = "_drawn.png"
 
 
 class Painter:
@@ -39,6 +41,7 @@ class OutputNames:
     """Names outputs after their images, numbering those that would collide."""
 
     def __init__(self, folder: Path) -> None:
+        require_folder(folder)
         self.folder = folder
         self._taken: set[str] = set()
 
@@ -48,7 +51,6 @@ class OutputNames:
             copies += 1
             name = f"{Path(image).stem}-{copies}"
         self._taken.add(name.casefold())
-        self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder / name
 
 
@@ -62,7 +64,8 @@ def read_rgb(path: str | Path) -> np.ndarray:
 
 
 def save_picture(picture: np.ndarray, stem: Path) -> None:
-    Image.fromarray(picture).save(f"{stem}_drawn.png")
+    with writing(Path(f"{stem}{DRAWN}")) as partial:
+        Image.fromarray(picture).save(partial, "png")
 
 
 class PictureHook(Hook):

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
-from mmengine.logging import print_log
 from mmengine.model import PretrainedInit
 from torch import nn
 
@@ -20,6 +19,7 @@ from .protocol import Backbone, backbone_of, is_ours
 from .reading import Weights, read_checkpoint, with_prefix, without_prefix
 from .rules import check_backbone_weights
 
+logger = logging.getLogger("mmadashift")
 _LAYER_KEY = re.compile(r"\.activate\.|\.shift\.out_norm\.")
 
 
@@ -175,8 +175,6 @@ def _log_unloaded(source: str | None, missing: list[str], sites: tuple[str, ...]
     others = [key for key in missing if not key.startswith(sites)]
     new = len(missing) - len(others)
     fresh = f"; {new} tensors of the activations start at their initial values" if new else ""
-    print_log(f"Loaded {source}{fresh}.", "current")
+    logger.info(f"Loaded {source}{fresh}.")
     if others:
-        print_log(
-            f"{source} has no fitting weights for {abridge(others)}.", "current", logging.WARNING
-        )
+        logger.warning(f"{source} has no fitting weights for {abridge(others)}.")

@@ -1,5 +1,6 @@
 """Opens a checkpoint from any source and finds the weights in it."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 from ..activations.record import require_known_format
 from ..errors import InputError
 from .migration import migrate
+from .plain import allowing_containers
 
 Weights = dict[str, Tensor]
 
@@ -33,14 +35,22 @@ def read_checkpoint(source: str | None, map_location: Any = "cpu") -> dict[str, 
     """Return the checkpoint with its weights under `state_dict`, free of any `module.` prefix."""
     source = require_source(source)
     try:
-        content = CheckpointLoader.load_checkpoint(source, map_location)
+        with allowing_containers():
+            content = CheckpointLoader.load_checkpoint(source, map_location)
+    except InputError:
+        raise
     except ModuleNotFoundError as error:
         raise InputError(f"Reading {source} needs a package: pip install {error.name}") from error
     except UnpicklingError as error:
         # Torch's message is long, and advises switching the protection off.
+        found = re.search(r"GLOBAL (\S+)|(the attribute '\w+')", str(error))
+        fault = (
+            f"it holds {found[1] or found[2]}, a Python object that could run code"
+            if found
+            else "it is not a checkpoint, or it holds Python objects that could run code"
+        )
         raise InputError(
-            f"Cannot read {source}: it is not a checkpoint, or it holds Python objects that "
-            "could run code. Save the weights alone and use that file."
+            f"Cannot read {source}: {fault}. Save the weights alone and use that file."
         ) from error
     except Exception as error:  # Each backend has errors of its own.
         advice = (

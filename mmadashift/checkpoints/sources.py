@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from .hub import download_from_hub
+
 
 def load_from_safetensors(path: str, map_location: Any = None) -> dict[str, Any]:
     from safetensors.torch import load_file
@@ -24,13 +26,14 @@ def load_from_safetensors_url(url: str, map_location: Any = None) -> dict[str, A
         return load(path.read_bytes())
 
 
-def load_from_huggingface(source: str, map_location: Any = None) -> dict[str, Any]:
-    """Read `hf://OWNER/NAME` or `hf://OWNER/NAME/FILE.safetensors`."""
-    from huggingface_hub import hf_hub_download
+def load_from_huggingface(source: str, map_location: Any = None) -> Any:
+    """Read `hf://OWNER/NAME[@REVISION][/FILE]`."""
+    path = download_from_hub(source)
+    if path.endswith(".safetensors"):
+        return load_from_safetensors(path)
+    import torch
 
-    parts = source.removeprefix("hf://").split("/")
-    filename = "/".join(parts[2:]) or "model.safetensors"
-    return load_from_safetensors(hf_hub_download("/".join(parts[:2]), filename))
+    return torch.load(path, map_location, weights_only=True)
 
 
 # mmengine tries its patterns in reverse alphabetical order.

@@ -29,9 +29,14 @@ def latest_checkpoint(work_dir: Path) -> str | None:
     if beside.is_file():
         return str(beside)
     # A run may have died between its first checkpoint and the pointer.
+    numbered = numbered_checkpoints(work_dir)
+    return str(numbered[-1][1]) if numbered else recorded or None
+
+
+def numbered_checkpoints(work_dir: Path) -> list[tuple[int, Path]]:
+    """With their epochs or steps, in that order."""
     matches = filter(None, (_NUMBERED.fullmatch(path.name) for path in work_dir.glob("*.pth")))
-    last = max(matches, key=lambda match: int(match[1]), default=None)
-    return str(work_dir / last[0]) if last else recorded or None
+    return sorted((int(match[1]), work_dir / match[0]) for match in matches)
 
 
 def _protect_earlier_run(work_dir: Path, resume_from: str | None) -> None:

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Only the chosen command is imported, so that doctor needs no working library.
         command = import_module(f".{name.replace('-', '_')}", __name__)
         command.add_arguments(parsers[name])
-        command.run(parser.parse_args(argv))
+        command.run(parser.parse_args(argv, argparse.Namespace(argv=argv)))
     except InputError as error:
         # From a loader's worker it comes at the end of that worker's traceback.
         print(f"error: {str(error).rpartition('InputError: ')[2].strip()}", file=sys.stderr)
@@ -51,6 +51,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"error: {error}\nRun `mmadashift doctor` to check this environment.", file=sys.stderr
         )
         return 1
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(f"error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(f"\nStopped. {stop}".rstrip(), file=sys.stderr)
+        return 130
     _leave_process_group()
     return 0
 

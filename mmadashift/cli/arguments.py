@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 
-from mmengine.config import DictAction
-
 from ..config.options import Options, Purpose
 from ..config.preparation import Prepared, prepare
 from ..config.reading import read_config
 from ..config.unknown_options import naming_unknown_options
 from ..errors import InputError
+from .key_values import KeyValues
 
 LAUNCHERS = ("none", "pytorch", "slurm", "mpi")
 
@@ -41,7 +40,7 @@ def add_config_arguments(
     parser.add_argument(
         "--cfg-options",
         nargs="+",
-        action=DictAction,
+        action=KeyValues,
         metavar="KEY=VALUE",
         help='override config values, as in train_cfg.max_epochs=1 or key="[(a,b),(c,d)]"',
     )
@@ -67,6 +66,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, one_model: bool = Tru
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
+    parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
     parser.add_argument("--launcher", choices=LAUNCHERS, default="none")
     parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help=argparse.SUPPRESS)
 
@@ -76,6 +76,18 @@ def add_start_arguments(parser: argparse.ArgumentParser) -> None:
         "--pretrained",
         metavar="SOURCE",
         help="starting weights of the backbone: a path, a URL or hf://OWNER/NAME",
+    )
+
+
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    add_start_arguments(parser)
+    add = parser.add_argument
+    add("--ema", action="store_true", help="validate and save a moving average of the weights")
+    add(
+        "--patience",
+        type=positive_integer,
+        metavar="N",
+        help="stop after N validations without a better score",
     )
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from ..analysis.comparison.comparing import compare, prepare_rows
 from ..analysis.comparison.execution import launch_command
 from ..analysis.comparison.report import report
+from ..analysis.comparison.results import write_results
 from ..config.options import Purpose
 from ..config.reading import read_config
 from ..errors import InputError
 from .arguments import (
     LAUNCHERS,
     add_data_arguments,
-    add_start_arguments,
+    add_training_arguments,
     options_from,
     positive_integer,
 )
@@ -22,7 +23,7 @@ from .report import add_metric_argument
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser, one_model=False)
-    add_start_arguments(parser)
+    add_training_arguments(parser)
     add_metric_argument(parser)
     add = parser.add_argument
     add("--activations", nargs="+", metavar="SCHEME", help="the rows; the first is the baseline")
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     folder = "compare_" * ("rows" not in base) + Path(base.filename).stem
     work_dir = Path(args.work_dir or Path("work_dirs", folder))
     results, failed = compare(base, rows, args.seeds, work_dir, command)
-    report(results, args.metric, work_dir)
+    report(results, args.metric, write_results(results, work_dir))
     if failed:
         raise InputError(
             f"{len(failed)} of {len(rows) * args.seeds} runs failed. "

@@ -9,6 +9,7 @@ from ..apis.onnx_export import export_onnx
 from ..apis.trained_model import load_trained
 from ..config.options import Purpose
 from ..errors import InputError
+from ..files import require_replaceable
 from .arguments import add_config_arguments, positive_integer, prepared_for
 
 
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"OUT must name a .onnx file, got {args.out}")
     if min(args.size) < 64:
         raise InputError("--size must be at least 64, so that the last map has several pixels.")
+    require_replaceable(args.out)
     with prepared_for(Purpose.PREDICT, args) as prepared:
         errors = export_onnx(load_trained(prepared, torch.device("cpu")), args.size, args.out)
     for shape, error in errors.items():

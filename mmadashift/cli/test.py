@@ -3,11 +3,14 @@
 import argparse
 from pathlib import Path
 
+from mmengine.dist import is_main_process
+
 from ..apis.pictures import PictureHook
 from ..apis.runs import evaluate
 from ..config.data import refuse_writing_into
 from ..config.options import Purpose
 from ..errors import InputError
+from ..files import require_replaceable
 from .arguments import add_run_arguments, join_launcher, prepared_for
 
 
@@ -27,11 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out and not args.out.endswith((".pkl", ".pickle")):
         raise InputError(f"--out must name a .pkl file, got {args.out}")
+    if args.out:
+        require_replaceable(Path(args.out))
     join_launcher(args)
     with prepared_for(Purpose.TEST, args) as prepared:
         if args.show_dir:
-            refuse_writing_into(prepared.cfg, args.show_dir)
+            refuse_writing_into(prepared.cfg, args.show_dir, has_pictures=True)
         pictures = None
         if args.show or args.show_dir:
             pictures = PictureHook(prepared.task, args.show_dir, args.show, args.wait_time)
-        evaluate(prepared, args.out, pictures)
+        evaluate(prepared, args.out, pictures, args.verbose)
+    for written in filter(None, (args.out, args.show_dir)) if is_main_process() else ():
+        print(f"Wrote {written}")

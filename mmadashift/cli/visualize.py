@@ -8,6 +8,7 @@ from ..apis.trained_model import load_trained
 from ..config.options import Purpose
 from ..datasets.image_files import displayed_size
 from ..errors import InputError
+from ..files import require_folder
 from .arguments import add_config_arguments, prepared_for
 from .devices import add_device_argument, usable_device
 
@@ -30,6 +31,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.image.is_file():
         raise InputError(f"There is no image at {args.image}")
     displayed_size(args.image)
+    require_folder(args.out_dir)
     device = usable_device(args.device)
     with prepared_for(Purpose.PREDICT, args) as prepared:
         trained = load_trained(prepared, device)

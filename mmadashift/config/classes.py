@@ -108,7 +108,7 @@ def _fit_heads(cfg: Config, task: Task, start: Start, classes: list[str]) -> Non
                 raise InputError(
                     f"The config names {len(classes)} classes, but its model has "
                     f"{head.num_classes}. "
-                    f"Set {path}.num_classes={len(classes)}."
+                    f"Add --cfg-options {path}.num_classes={len(classes)}."
                 )
 
 

@@ -1,6 +1,8 @@
 """Points a config at its data, in the layout that the folder has."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mmengine.config import Config
@@ -83,13 +85,31 @@ def keep_held_out_images(cfg: Config, start: Start) -> None:
             reader.held_out = str(file)
 
 
-def refuse_writing_into(cfg: Config, folder: str | Path) -> None:
-    for root in (reader.data_root for reader in folder_readers(cfg)):
-        if Path(folder).resolve().is_relative_to(Path(root).expanduser().resolve()):
+def refuse_writing_into(cfg: Config, folder: str | Path, *, has_pictures: bool = False) -> None:
+    """Raise where what is written into `folder` could be taken for data by a later command."""
+    roots = [reader.data_root for reader in folder_readers(cfg)]
+    for config in () if roots else all_datasets(cfg):
+        with suppress(AssertionError, OSError):  # Some look for their files at once.
+            dataset = describe_dataset(config)
+            places = [place for place in dataset.data_prefix.values() if isinstance(place, str)]
+            if not dataset.ann_file:  # It lists its folders.
+                roots += filter(None, places)
+            if has_pictures:  # Another config may list them. A whole project is no data set.
+                near = filter(None, [*places, dataset.data_root])
+                roots += [place for place in near if not _lies_in(Path.cwd(), place)]
+    for root in roots:
+        if _lies_in(folder, root):
             raise InputError(
                 f"{folder} lies in the data folder {root}, where its files would be taken for "
                 "data. Choose a folder outside it, or run the command from elsewhere."
             )
+
+
+def _lies_in(path: str | Path, folder: str | Path) -> bool:
+    """As it is written, or behind its links: data sets follow links."""
+    pair = [Path(each).expanduser() for each in (path, folder)]
+    ways = (os.path.abspath, os.path.realpath)
+    return any(Path(way(pair[0])).is_relative_to(way(pair[1])) for way in ways)
 
 
 def set_data_root(cfg: Config, data_root: str) -> None:

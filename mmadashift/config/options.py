@@ -44,6 +44,8 @@ class Options:
     amp: bool = False
     no_validate: bool = False
     auto_scale_lr: bool = False
+    ema: bool = False
+    patience: int | None = None
     pretrained: str | None = None
     # A checkpoint, or "auto" for the latest in the work folder.
     resume: str | None = None

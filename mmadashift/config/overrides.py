@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from mmengine.runner import Runner
 
 from ..datasets.locations import dicts_in
@@ -25,6 +25,7 @@ _FLAGS = {
     "--image-size": "image_size img_size imgsz img_scale crop_size",
     "--seed": "seed",
 }
+_NAMING = {"type", "scheme"}
 # Plain dicts, in which an unknown key would raise no error.
 _FREE_FORM = re.compile(r"model\..*(train|test)_cfg|auto_scale_lr|env_cfg")
 
@@ -32,8 +33,33 @@ _FREE_FORM = re.compile(r"model\..*(train|test)_cfg|auto_scale_lr|env_cfg")
 def apply_overrides(cfg: Config, overrides: Mapping[str, Any]) -> None:
     for key in overrides:
         _refuse_unread(cfg, key)
-    with blaming(cfg.filename):
-        cfg.merge_from_dict(copy.deepcopy(dict(overrides)))
+    for key, value in overrides.items():
+        with blaming(cfg.filename):
+            _set(cfg, key, copy.deepcopy(value))
+
+
+def _set(cfg: Config, key: str, value: Any) -> None:
+    """A dict is merged into the one that is there, unless it names a class or a scheme."""
+    *path, name = key.split(".")
+    owner: Any = cfg
+    for part in path:
+        if isinstance(owner, Config | dict) and owner.get(part) is None:
+            owner[part] = {}
+        owner = owner[int(part) if isinstance(owner, list | tuple) else part]
+        if not isinstance(owner, dict | list | tuple):
+            whole = key[: key.index(f"{part}.") + len(part)]
+            raise InputError(
+                f"{whole} is {owner!r}, which has no keys. Give the whole of it, as in "
+                f"--cfg-options '{whole}=dict(...)'."
+            )
+    place: Any = int(name) if isinstance(owner, list | tuple) else name
+    before = owner[place] if isinstance(place, int) else owner.get(place)
+    if not isinstance(value, dict):
+        owner[place] = value
+    elif value.pop("_delete_", False) or value.keys() & _NAMING or not isinstance(before, dict):
+        owner[place] = ConfigDict(value)
+    else:
+        cfg.merge_from_dict({key: value})
 
 
 def _refuse_unread(cfg: Config, key: str) -> None:

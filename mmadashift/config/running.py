@@ -8,6 +8,7 @@ from mmengine.device import get_device
 
 from ..datasets.locations import dataset_configs, type_name
 from ..errors import InputError
+from ..files import require_folder
 from .notes import note
 from .options import Options, Purpose
 
@@ -31,6 +32,7 @@ def place_run(cfg: Config, options: Options) -> None:
     default = Path("work_dirs", Path(cfg.filename).stem, options.row or "", scheme)
     cfg.launcher = options.launcher
     cfg.work_dir = options.work_dir or cfg.get("work_dir") or str(default)
+    require_folder(Path(cfg.work_dir))
 
 
 def set_schedule(cfg: Config, options: Options) -> None:
@@ -38,6 +40,16 @@ def set_schedule(cfg: Config, options: Options) -> None:
         cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     if options.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    hooks = list(cfg.get("custom_hooks") or [])
+    if options.ema and not any(type_name(hook) == "EMAHook" for hook in hooks):
+        # The average spans about a tenth of the steps so far, which suits a run of any length.
+        average = dict(ema_type="MomentumAnnealingEMA", gamma=9, momentum=2e-4)
+        cfg.custom_hooks = hooks = [*hooks, dict(type="EMAHook", **average)]
+    if options.patience:
+        if not cfg.get("val_dataloader"):
+            raise InputError("--patience watches the validation, and this run has none.")
+        others = [h for h in hooks if type_name(h) not in ("EarlyStoppingHook", "PatienceHook")]
+        cfg.custom_hooks = [*others, dict(type="PatienceHook", patience=options.patience)]
 
 
 def set_precision(cfg: Config, options: Options) -> None:

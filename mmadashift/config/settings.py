@@ -7,7 +7,8 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..datasets.locations import dicts_in, type_name
+from ..datasets.locations import dicts_in
+from ..engine.rates import peak_rate, with_scaled_rates
 from ..errors import InputError
 from ..shipped import shipped_root
 from ..tasks.base import Task
@@ -31,7 +32,7 @@ def apply_settings(cfg: Config, options: Options) -> None:
     if options.epochs:
         _set_epochs(cfg, options.epochs)
     if options.lr is not None:
-        _set_rate(cfg, options)
+        _set_rate(cfg, options.lr, options.auto_scale_lr)
 
 
 def set_image_size(cfg: Config, options: Options, task: Task, start: Start) -> None:
@@ -114,24 +115,17 @@ def _set_epochs(cfg: Config, epochs: int) -> None:
     )
 
 
-def _set_rate(cfg: Config, options: Options) -> None:
-    if options.auto_scale_lr:
+def _set_rate(cfg: Config, rate: float, is_to_be_scaled: bool) -> None:
+    if is_to_be_scaled:
         raise InputError(
             "--lr is the rate that is used, and --auto-scale-lr would change it. Give one."
         )
     optimizer = cfg.optim_wrapper.get("optimizer")
     if optimizer is None:
         raise InputError("--lr needs a config with one optimiser. Use --cfg-options for each.")
-    # A floor that is given as a rate must stay below the peak.
-    for _, scheduler in dicts_in(cfg.get("param_scheduler")):
-        if (
-            scheduler.get("eta_min")
-            and optimizer.get("lr")
-            and "Momentum" not in type_name(scheduler)
-        ):
-            scheduler.eta_min *= options.lr / optimizer.lr
-        if scheduler.get("eta_max"):
-            scheduler.eta_max = options.lr
-    optimizer.lr = options.lr
+    if peak := peak_rate(cfg.get("param_scheduler"), optimizer.get("lr")):
+        for _, scheduler in dicts_in(cfg.get("param_scheduler")):
+            scheduler.update(with_scaled_rates(scheduler, rate / peak))
+    optimizer.lr = rate
     if cfg.get("auto_scale_lr"):
         cfg.auto_scale_lr.enable = False

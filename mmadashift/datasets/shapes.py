@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..errors import InputError
+from ..files import replacing
 
 CLASSES = ("disc", "square", "triangle")
 IMAGE_SIZE = 128
@@ -18,21 +19,20 @@ def write_shapes(root: Path, train_images: int, val_images: int) -> None:
     """Write both splits. The same counts give the same files."""
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise InputError(f"{root} is not an empty folder. Choose a new one.")
-    (root / "annotations").mkdir(parents=True)
     for seed, (split, count) in enumerate(dict(train=train_images, val=val_images).items()):
         annotations = _write_split(root / f"{split}2017", count, np.random.default_rng(seed))
-        path = root / "annotations" / f"instances_{split}2017.json"
-        path.write_text(json.dumps(annotations), encoding="utf-8")
+        with replacing(root / "annotations" / f"instances_{split}2017.json") as partial:
+            partial.write_text(json.dumps(annotations), encoding="utf-8")
 
 
 def _write_split(folder: Path, count: int, rng: np.random.Generator) -> dict[str, Any]:
-    folder.mkdir()
     images = []
     annotations: list[dict[str, Any]] = []
     for image_id in range(1, count + 1):
         image, objects = _draw_scene(rng)
         name = f"{image_id:04}.png"
-        image.save(folder / name)
+        with replacing(folder / name) as partial:
+            image.save(partial, "png")
         images.append(dict(id=image_id, file_name=name, width=IMAGE_SIZE, height=IMAGE_SIZE))
         for fields in objects:
             annotations.append(dict(id=len(annotations) + 1, image_id=image_id, **fields))

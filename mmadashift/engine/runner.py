@@ -1,6 +1,7 @@
 """mmengine's runner, with checked data and checkpoints, exact resume and a scaled rate."""
 
 import copy
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +10,53 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import is_distributed, is_main_process
 from mmengine.hooks import LoggerHook
+from mmengine.logging import MMLogger
 from mmengine.model import BaseTTAModel, MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapperDict
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
 from ..activations.record import FORMAT_VERSION
 from ..checkpoints.loading import as_whole_model, has_our_layers, load_model, pretrained_step
+from ..checkpoints.lock import sole_run_in
 from ..checkpoints.protocol import backbone_of, is_ours
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
 from ..datasets.locations import type_name
 from ..datasets.stand_ins import use_checked_types
 from ..errors import InputError
-from ..files import replacing
+from ..files import free_name, replacing, write_text
 from ..version import __version__
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
 from .hooks.activation_log import ActivationLogHook
-from .hooks.data_summary import DataSummaryHook
+from .hooks.checkpoint import PlainContentHook
+from .hooks.curves import CurveHook
 from .hooks.empty_scores import EmptyScoresHook
 from .hooks.finite_loss import FiniteLossHook, require_finite_weights
 from .hooks.frozen_activations import FrozenActivationHook
 from .hooks.pwlu_warmup import PWLUWarmUpHook
 from .hooks.repeatability import OwedValidationHook, RepeatabilityHook
 from .hooks.single_samples import SingleSampleHook
+from .hooks.summary import SummaryHook, activation_of
 from .hooks.trial_validation import TrialValidationHook
-from .schedule import fit_schedule
+from .launchers import join_processes
+from .rates import images_per_step, scale_rates
+from .resuming import Resumption, optimizer_name
+from .schedule import schedule_for
 from .seeded_loading import SeededBatches
+from .terminal import make_brief
 from .weight_decay import exempt_activations
 
+logger = logging.getLogger("mmadashift")
 _TRAINING_HOOKS = (
     FiniteLossHook,
     PWLUWarmUpHook,
     FrozenActivationHook,
     SingleSampleHook,
     TrialValidationHook,
+    CurveHook,
 )
 _OUR_HOOKS = dict(CheckpointHook="SafeCheckpointHook", LoggerHook="FirstRankLoggerHook")
 
@@ -56,6 +67,11 @@ class AdaShiftRunner(Runner):
     _train_dataloader: Any
     _starts_training = False
     _repeatability: RepeatabilityHook | None = None
+    _rate_factor = 1.0
+    # These are set when training starts.
+    rate_in_words = ""
+    resumption: Resumption | None = None
+    saved_config: Path | None = None
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> "AdaShiftRunner":
@@ -63,32 +79,39 @@ class AdaShiftRunner(Runner):
         use_checked_types(cfg)
         notes = cfg.pop("notes_for_log", [])
         runner = super().from_cfg(cfg)
-        for hook in (DataSummaryHook(), EmptyScoresHook()):
+        for hook in (SummaryHook(), EmptyScoresHook(), PlainContentHook()):
             runner.register_hook(hook)
         for note in notes:
-            runner.logger.info(note)
+            logger.info(note)
         return runner
 
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        built = super().build_logger(*args, **kwargs)
+        # Our commands set it. It must not reach the saved config, which a stock script may run.
+        if self.cfg.pop("brief_terminal", False):
+            make_brief(built)
+        return built
+
     def dump_config(self) -> None:
-        """A test, or a refused start, must not replace the config of the folder's training run."""
-        if not Path(self.work_dir, Path(self.cfg.filename or "").name).is_file():
-            super().dump_config()
+        """Only a training run that does start saves it. The log's folder always has a copy."""
 
     def load_or_resume(self) -> None:
         super().load_or_resume()
         if isinstance(self._train_loop, BaseLoop):
             # With the seed, even one that was drawn or resumed, the saved file repeats the run.
             self.cfg.merge_from_dict({"randomness.seed": int(self.seed)})
-            super().dump_config()
+            name = Path(self.cfg.filename or "config").with_suffix(".py").name
+            if is_main_process():
+                self.saved_config = free_name(Path(self.work_dir, name))
+                write_text(self.saved_config, self.cfg.pretty_text)
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.cfg.get("randomness", {}).get("deterministic"):
             prepare_strict_mode()
         if get_device() == "cpu":
             keep_freed_memory()
-        if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
-            # mmengine would select a CUDA device first.
-            torch.distributed.init_process_group("gloo")
+        if self.distributed and not is_distributed():
+            join_processes(self.launcher, env_cfg.get("dist_cfg", {}))
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
@@ -116,39 +139,16 @@ class AdaShiftRunner(Runner):
         return built
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
-        """Scale linearly. Unlike mmengine, count accumulated steps and log the resulting rate."""
-        auto_scale_lr = auto_scale_lr or {}
-        if isinstance(optim_wrapper, OptimWrapperDict):
-            super().scale_lr(optim_wrapper, auto_scale_lr)
-            return
-        if not auto_scale_lr.get("enable"):
-            self.logger.info(f"Learning rate {optim_wrapper.optimizer.defaults.get('lr')}.")
-            return
-        if "base_batch_size" not in auto_scale_lr:
-            raise InputError("Scaling the learning rate needs auto_scale_lr.base_batch_size.")
-        loader = self.train_dataloader
-        per_device = loader.batch_size or loader.batch_sampler.batch_size
-        batch = per_device * self.world_size * optim_wrapper._accumulative_counts
-        ratio = batch / auto_scale_lr["base_batch_size"]
-        for group in optim_wrapper.param_groups:
-            group["lr"] *= ratio
-        rate = optim_wrapper.optimizer.defaults["lr"]
-        self.logger.info(
-            f"Learning rate {rate * ratio:g} for batch size {batch} "
-            f"(scaled from {rate:g} for batch size {auto_scale_lr['base_batch_size']})."
+        batch = images_per_step(self)
+        self._rate_factor, self.rate_in_words = scale_rates(
+            optim_wrapper, auto_scale_lr or {}, batch, self.cfg.get("param_scheduler")
         )
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
-        written = [scheduler] if isinstance(scheduler, dict) and "type" in scheduler else scheduler
-        recipe = self.cfg.get("recipe_length")
-        if recipe and isinstance(written, list) and all(isinstance(s, dict) for s in written):
-            fitted = fit_schedule(written, recipe, self.max_iters, len(self.train_dataloader))
-            if fitted != written:
-                self.logger.info(
-                    f"The schedule is fitted to this run's {self.max_iters:,} steps: {fitted}"
-                )
-                scheduler = fitted
-        return super().build_param_scheduler(scheduler)
+        stretch = self.resumption.stretch if self.resumption else 1
+        return super().build_param_scheduler(
+            schedule_for(self, scheduler, self._rate_factor, stretch)
+        )
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
         if isinstance(hook, dict) and type_name(hook) in _OUR_HOOKS:
@@ -172,19 +172,36 @@ class AdaShiftRunner(Runner):
         return super().build_train_loop(loop)
 
     def train(self) -> nn.Module:
+        with sole_run_in(Path(self.work_dir)):
+            try:
+                self._prepare_training()
+                return super().train()
+            finally:
+                self._release_workers()
+
+    def _prepare_training(self) -> None:
         # A stock script has not settled this beforehand.
         source = resume_point(Path(self.work_dir), self._resume, self._load_from)
         self._resume, self._load_from = bool(source), source or self._load_from
         self._starts_training = not self._resume
         for kind in _TRAINING_HOOKS:
-            self.register_hook(kind())
+            if not any(isinstance(hook, kind) for hook in self.hooks):
+                self.register_hook(kind())
         loggers = [hook for hook in self.hooks if isinstance(hook, LoggerHook)]
         if loggers and not any(isinstance(hook, ActivationLogHook) for hook in self.hooks):
             self.register_hook(ActivationLogHook(loggers[0].interval))
-        try:
-            return super().train()
-        finally:
-            self._release_workers()
+        self.resumption = Resumption(self, source) if source else None
+
+    def _maybe_compile(self, target: str) -> None:
+        """Compile the model alone.
+
+        mmengine compiles the whole step. Its schedulers wrap the optimiser's `step` in a closure
+        over a weak reference, which torch's compiler fails to trace.
+        """
+        if (options := self.cfg.get("compile")) not in (None, False):
+            model = self._bare_model()
+            model.forward = torch.compile(model.forward, **({} if options is True else options))
+            logger.info("The model is compiled, so the first steps are slow.")
 
     def _release_workers(self) -> None:
         """Left to the garbage collector, each loader worker takes seconds to stop."""
@@ -214,13 +231,14 @@ class AdaShiftRunner(Runner):
         """Write a whole file or none. Call it on every rank."""
         require_finite_weights(self._bare_model())
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
-        model_cfg = self.cfg.get("model", {})
-        activation = str(model_cfg.get("swap_cfg") or model_cfg.get("backbone", {}).get("act_cfg"))
+        activation = str(activation_of(self.cfg.get("model", {})))
         meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
         if chosen := self.cfg.get("chosen"):
             meta["mmadashift"]["chosen"] = dict(chosen)
         if (norms_learn := self._norms_learn()) is not None:
             meta["mmadashift"]["norms_learn"] = norms_learn
+        if self._repeatability:
+            meta["mmadashift"] |= self._run_settings()
         if save_optimizer and self._repeatability:
             meta["mmadashift"] |= self._repeatability.collect_state(self, meta)
         options = (file_client_args, save_optimizer, save_param_scheduler, meta, by_epoch)
@@ -235,18 +253,10 @@ class AdaShiftRunner(Runner):
         self, filename: str, map_location: Any = "cpu", strict: bool = False
     ) -> dict[str, Any]:
         """Load weights: all of them, unless they are the start of a new training run."""
-        checkpoint = read_checkpoint(filename, map_location)
-        if self._resume and "message_hub" not in checkpoint:
-            raise InputError(
-                f"{filename} holds no training state to resume. "
-                "Start from its weights with --cfg-options load_from=PATH."
-            )
-        had = checkpoint["meta"].get("mmadashift", {}).get("norms_learn")
-        if self._resume and None not in (had, has := self._norms_learn()) and had != has:
-            raise InputError(
-                f"In the run of {filename} BatchNorm {'learns' if had else 'is frozen'}, and in "
-                "this config it does otherwise. Resume with the config in that run's folder."
-            )
+        if self.resumption and self.resumption.checkpoint:
+            checkpoint = self.resumption.fitted_checkpoint(self._norms_learn())
+        else:
+            checkpoint = read_checkpoint(filename, map_location)
         # On resume mmengine would run this text as Python.
         checkpoint["meta"].pop("config", None)
         checkpoint["state_dict"] = as_whole_model(self._bare_model(), checkpoint["state_dict"])
@@ -257,6 +267,16 @@ class AdaShiftRunner(Runner):
             self._repeatability.restore_state(self, checkpoint["meta"].get("mmadashift", {}))
         self._has_loaded = True
         return checkpoint
+
+    def _run_settings(self) -> dict[str, Any]:
+        """What a resumed run needs beside mmengine's state, to tell what has changed."""
+        batch = images_per_step(self)
+        return dict(
+            batch=batch,
+            first_batch=self.resumption.first_batch if self.resumption else batch,
+            by_step=isinstance(self.train_loop, IterBasedTrainLoop),
+            optimizer=optimizer_name(self),
+        )
 
     def _norms_learn(self) -> bool | None:
         """None unless the backbone is ours."""

@@ -3,13 +3,44 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mmengine.runner import Runner
+
 from ..datasets.locations import type_name
+from .rates import with_scaled_rates
 
 Scheduler = dict[str, Any]
 _TIMES = ("begin", "end", "T_max", "step_size", "total_steps", "milestones", "periods")
 # These have no end to reach.
 _TIMELESS = ("Exponential", "ReduceOnPlateau")
 _LONGEST_WARM_UP = 0.1
+
+
+def schedule_for(runner: Runner, written: Any, rate_factor: float, stretch: float) -> Any:
+    """The schedulers' configs for this run. Built schedulers pass as they are.
+
+    `stretch` is how many steps the run takes, since its batch changed, for each that it began with.
+    """
+    if isinstance(written, dict) and "type" not in written:  # A list for each optimiser.
+        return {k: schedule_for(runner, v, rate_factor, stretch) for k, v in written.items()}
+    listed = [written] if isinstance(written, dict) else written
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        return written
+    listed = [with_scaled_rates(each, rate_factor) for each in listed]
+    recipe = dict(runner.cfg.get("recipe_length") or {})
+    if stretch != 1:
+        listed = [
+            s if s.get("by_epoch", True) else _stretched(s, stretch, 1, False) for s in listed
+        ]
+        if "max_iters" in recipe:
+            recipe["max_iters"] = round(recipe["max_iters"] * stretch)
+    if not recipe:
+        return listed
+    fitted = fit_schedule(listed, recipe, runner.max_iters, len(runner.train_dataloader))
+    if fitted != listed:
+        runner.logger.info(
+            f"The schedule is fitted to this run's {runner.max_iters:,} steps: {fitted}"
+        )
+    return fitted
 
 
 def fit_schedule(

@@ -31,8 +31,17 @@ def convolve(conv: nn.Conv2d, norm: nn.Module | None, x: Tensor) -> Branch:
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether something watches the module's calls, and may keep what passes."""
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
-    return any(hooks) or bool(nn.modules.module._global_forward_hooks)
+    everywhere = nn.modules.module
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_backward_hooks
+        or everywhere._global_backward_pre_hooks
+    )
 
 
 def add_branches(main: Branch, shortcut: Branch | None) -> Tensor:

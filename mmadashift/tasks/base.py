@@ -38,6 +38,8 @@ class Task(ABC):
     fewest_classes = 2
     # Whether its heads never have more outputs than the data has classes.
     always_fits_head = False
+    # How the names end of the files that `describe` writes.
+    further_files: tuple[str, ...] = ()
 
     def suits_layout(self, dataset: ConfigDict) -> bool:
         """Whether a data set can read the files that it has found at its paths."""
@@ -97,6 +99,10 @@ class Task(ABC):
         self, visualizer: Any, image: np.ndarray, dataset: Any, index: int
     ) -> tuple[np.ndarray, str]:
         """An RGB image with a data set's labels for it, and a caption."""
+
+    def add_class_table(self, evaluator: Any) -> None:
+        """Have a built evaluator log a table of the classes, if its metrics do not."""
+        return
 
     def working_image(self, rgb: np.ndarray) -> np.ndarray | None:
         """What to predict on in place of an image that is too large for the task."""

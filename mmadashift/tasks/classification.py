@@ -23,6 +23,7 @@ from ..datasets.locations import (
     type_name,
 )
 from .base import BenchmarkInput, Task, named_class
+from .class_accuracy import ClassAccuracy
 from .image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
 
 _CUSTOM_TYPES = ("CustomDataset", "CheckedClassDataset")
@@ -120,6 +121,11 @@ class Classification(Task):
             dataset.metainfo.get("classes"),
         )
         return image, str(classes[label] if classes and isinstance(label, Integral) else label)
+
+    def add_class_table(self, evaluator: Any) -> None:
+        if any(type(each).__name__ == "Accuracy" for each in getattr(evaluator, "metrics", ())):
+            evaluator.metrics.append(ClassAccuracy())
+            evaluator.metrics[-1].dataset_meta = evaluator.dataset_meta
 
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         return dict(logits=model(images, mode="tensor"))

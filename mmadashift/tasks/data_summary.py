@@ -28,7 +28,7 @@ def describe_data(task: Task, cfg: Config, datasets: Mapping[str, Any]) -> str:
             count = max(needed, len(classes))
             raise InputError(
                 f"The data has {count} classes, but the model has {head.num_classes}. "
-                f"Set {path}.num_classes={count}."
+                f"Add --cfg-options {path}.num_classes={count}."
             )
     for split, each in counts.items():
         if each is not None and len(+each) < task.fewest_classes:

@@ -10,7 +10,9 @@ from types import ModuleType
 def apply(mmengine_logging: ModuleType) -> None:
     class Relay(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            mmengine_logging.print_log(record.getMessage(), "current", record.levelno)
+            current = mmengine_logging.MMLogger.get_current_instance()
+            # The mark lets a line through to a brief terminal.
+            current.log(record.levelno, record.getMessage(), extra=dict(is_ours=True))
 
     logger = logging.getLogger("mmadashift")
     logger.addHandler(Relay())

@@ -13,7 +13,11 @@ from typing import Any
 
 from ..version import release_of
 
-_STATISTICS = ("min", "max", "mean", "current")
+# The functions that mmengine's own state refers to, by their class.
+_FUNCTIONS = dict(
+    HistoryBuffer=("min", "max", "mean", "current"),
+    OneCycleParamScheduler=("_annealing_cos", "_annealing_linear"),
+)
 
 
 def torch_restricts_unpickling() -> bool:
@@ -26,21 +30,25 @@ def apply(checkpoint_module: ModuleType) -> None:
     if not torch_restricts_unpickling():
         return
     import torch
-    from mmengine.logging import HistoryBuffer
 
     torch.serialization.add_safe_globals(
-        [HistoryBuffer, Namespace, (_history_statistic, "builtins.getattr"), *_numpy_globals()]
+        [*_owners(), Namespace, (_known_function, "builtins.getattr"), *_numpy_globals()]
     )
     vars(checkpoint_module).update(load_url=partial(checkpoint_module.load_url, weights_only=True))
 
 
-def _history_statistic(owner: object, name: str) -> Any:
-    """Stands in for getattr, which would let a file reach any function."""
+def _owners() -> list[type]:
     from mmengine.logging import HistoryBuffer
+    from mmengine.optim.scheduler import OneCycleParamScheduler
 
-    if owner is not HistoryBuffer or name not in _STATISTICS:
+    return [HistoryBuffer, OneCycleParamScheduler]
+
+
+def _known_function(owner: Any, name: str) -> Any:
+    """Stands in for getattr, which would let a file reach any function."""
+    if not any(owner is each and name in _FUNCTIONS[each.__name__] for each in _owners()):
         raise UnpicklingError(f"the file asks for the attribute {name!r}, which is not allowed")
-    return getattr(HistoryBuffer, name)
+    return getattr(owner, name)
 
 
 def _numpy_globals() -> list[Any]:

@@ -83,4 +83,4 @@ def save_plot(rows: Sequence[Row], title: str, path: Path) -> None:
         axes.set_title(label, fontsize=10)
         axes.set_xlabel("× stock, with quartiles" if key == "speed" else "× stock")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=130)
+    figure.savefig(path, format="png", dpi=130)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from ...config.preparation import Prepared
+from ...files import require_replaceable, write_text, writing
 from .report import format_table, save_plot, summarise
 from .timing import copy_bandwidth, describe_machine, measure
 from .workloads import Setting, Workload, model_workload, site_workload
@@ -50,12 +51,14 @@ def benchmark(
     subject: Subject, setting: Setting, variants: Sequence[str], rounds: int, stem: Path
 ) -> str:
     """Write `stem`.json and `stem`.png, and return the table."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
+    figures, plot = Path(f"{stem}.json"), Path(f"{stem}.png")
+    require_replaceable(figures, plot)
     results = measure(subject.build, variants, rounds)
     rows = summarise(results, subject.shape[0], subject.seconds_at_copy_speed)
     machine = describe_machine(setting)
     title = "{name}: {device}, {threads} threads, torch {torch}".format(name=stem.name, **machine)
     record = dict(name=stem.name, machine=machine, shape=subject.shape, rows=rows)
-    Path(f"{stem}.json").write_text(json.dumps(record, indent=2), encoding="utf-8")
-    save_plot(rows, title, Path(f"{stem}.png"))
+    write_text(figures, json.dumps(record, indent=2))
+    with writing(plot) as partial:
+        save_plot(rows, title, partial)
     return f"{title}\n{format_table(rows)}"

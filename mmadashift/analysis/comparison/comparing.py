@@ -1,4 +1,4 @@
-"""A whole comparison: its rows prepared, its runs trained, and its results written."""
+"""A whole comparison: its rows prepared, its runs trained, and its results gathered."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,8 +11,9 @@ from ...config.options import Options
 from ...config.preparation import Prepared, prepare
 from ...config.unknown_options import naming_unknown_options
 from ...errors import InputError
+from ...files import require_folder
 from .execution import execute
-from .results import Results, describe_row, describe_run, write_results
+from .results import Results, describe_row, describe_run
 from .runs import Run, plan_runs
 
 
@@ -44,11 +45,12 @@ def compare(
     base: Config, rows: Mapping[str, Prepared], seeds: int, work_dir: Path, command: Sequence[str]
 ) -> tuple[Results, list[Run]]:
     """`command` starts one run. Returns the results, and the runs that failed."""
+    require_folder(work_dir)
     paper, described = published_scores(base), []
     for name, row in rows.items():
         with naming_unknown_options(row.cfg):
             described.append(dict(describe_row(row), name=name, paper=paper.get(name)))
-    runs = plan_runs({name: row.cfg for name, row in rows.items()}, seeds, work_dir)
+    runs = plan_runs(rows, seeds, work_dir)
     for run in runs:
         run.require_same_settings()
 
@@ -58,5 +60,4 @@ def compare(
         each["runs"] = [describe_run(run) for run in runs if run.row == each["name"]]
     name = Path(base.filename).stem
     results = dict(name=name, paper_setting=base.get("paper_setting"), rows=described)
-    write_results(results, work_dir / "results.json")
     return results, [run for run in runs if not run.curves().is_finished]

@@ -12,8 +12,6 @@ from time import sleep
 
 from filelock import FileLock, Timeout
 
-from ...checkpoints.work_dir import latest_checkpoint
-from ...engine.hooks.curves import forget_curves
 from ...errors import InputError
 from ...progress import progress
 from .runs import Run
@@ -56,7 +54,7 @@ def _work_through(runs: Sequence[Run], command: Sequence[str]) -> None:
     waiting = list(runs)
     # The bar counts runs, and parts of them. With no least step it also moves while one trains.
     options = dict(total=len(runs), initial=_done(runs), bar_format=_BAR, miniters=0, smoothing=0)
-    with progress(None, "", **options) as bar:
+    with progress(None, "", sys.stderr, **options) as bar:
 
         def show(status: str) -> None:
             bar.set_description_str(status, refresh=False)
@@ -95,9 +93,14 @@ def _train(run: Run, command: Sequence[str], show: Callable[[str], None]) -> str
     """Returns how it ended."""
     run.require_same_settings()
     run.write_config()
-    if not latest_checkpoint(run.folder):
-        forget_curves(run.folder)
-    arguments = [*command, str(run.config_file), "--work-dir", str(run.folder), "--resume"]
+    arguments = [
+        *command,
+        str(run.config_file),
+        "--verbose",
+        "--work-dir",
+        str(run.folder),
+        "--resume",
+    ]
     with (
         run.log_file.open("w") as log,
         Popen(arguments, stdout=log, stderr=STDOUT) as process,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Template
 
-from ...files import replacing
+from ...files import free_name, require_folder, write_text
 from .plots import curves_svg, differences_svg
 from .results import Results
 from .summary import choose_metric, summarise
@@ -19,6 +19,7 @@ _METHOD = (
 
 
 def report(results: Results, wanted_metric: str | None, folder: Path) -> None:
+    require_folder(folder)
     metric = choose_metric(results, wanted_metric)
     summaries = summarise(results, metric)
     scores, settings = score_cells(summaries, metric), setting_cells(summaries)
@@ -43,7 +44,7 @@ def report(results: Results, wanted_metric: str | None, folder: Path) -> None:
         differences=has_differences and differences_svg(summaries, metric),
         curves=curves_svg(summaries, metric),
     )
-    for name, text in {"results.csv": as_csv(summaries, metric), "results.html": page}.items():
-        with replacing(folder / name) as partial:
-            partial.write_bytes(text.encode())
-    print(f"Wrote {folder / 'results.csv'} and {folder / 'results.html'}")
+    files = [free_name(folder / name) for name in ("results.csv", "results.html")]
+    for file, text in zip(files, (as_csv(summaries, metric), page), strict=True):
+        write_text(file, text)
+    print(f"Wrote {files[0]} and {files[1]}")

@@ -1,8 +1,11 @@
 """What a comparison found, as plain data: all that its reports need, and small enough to keep."""
 
 import copy
+import itertools
 import json
+import re
 import statistics
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +55,25 @@ def describe_run(run: Run) -> dict[str, Any]:
     )
 
 
-def write_results(results: Results, path: Path) -> None:
-    with replacing(path) as partial:
+def write_results(results: Results, work_dir: Path) -> Path:
+    """Returns their folder: a subfolder, if the report in `work_dir` has runs that these lack."""
+    names = re.sub(r"[^\w.+-]", "_", "+".join(row["name"] for row in results["rows"]))
+    seeds = len(results["rows"][0]["runs"])
+    part = work_dir / "reports" / f"{names[:150]}_{seeds}-seeds"
+    numbered = (Path(f"{part}-{number}") for number in itertools.count(2))
+    for folder in itertools.chain([work_dir, part], numbered):
+        file = folder / "results.json"
+        with suppress(InputError):  # The file is somebody else's.
+            if not file.exists() or _finished(read_results(file)) <= _finished(results):
+                break
+    with replacing(file) as partial:
         partial.write_text(json.dumps(dict(format=_FORMAT, **results)) + "\n", encoding="utf-8")
+    return folder
+
+
+def _finished(results: Results) -> set[tuple[str, int]]:
+    runs = ((row["name"], run) for row in results["rows"] for run in row["runs"])
+    return {(name, run["seed"]) for name, run in runs if "error" not in run}
 
 
 def read_results(path: Path) -> Results:

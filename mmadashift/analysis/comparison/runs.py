@@ -11,9 +11,11 @@ from pathlib import Path
 from mmengine.config import Config
 
 from ...checkpoints.work_dir import latest_checkpoint
-from ...engine.hooks.curves import Curves, read_curves
+from ...config.preparation import Prepared
+from ...engine.curves import Curves, read_curves
 from ...errors import InputError
 from ...files import replacing
+from .inputs import Digests
 
 
 @dataclass
@@ -22,6 +24,8 @@ class Run:
     seed: int
     folder: Path
     cfg: Config
+    # Of the data and the starting weights.
+    digests: Mapping[str, str]
     _is_finished = False
 
     def __str__(self) -> str:
@@ -38,7 +42,10 @@ class Run:
 
     @cached_property
     def config_text(self) -> str:
-        return self.cfg.pretty_text
+        return "".join(map(self._digest_line, self.digests)) + self.cfg.pretty_text
+
+    def _digest_line(self, subject: str) -> str:
+        return f"# Digest of the {subject}: {self.digests[subject]}\n"
 
     def curves(self) -> Curves:
         return read_curves(self.folder)
@@ -63,29 +70,35 @@ class Run:
             raise InputError(
                 f"{self.folder} holds a run that compare did not start. Choose another --work-dir."
             )
-        before = self.config_file.read_text("utf-8").splitlines()
-        lines = difflib.ndiff(before, self.config_text.splitlines())
-        if changed := [line for line in lines if line.startswith(("-", "+"))]:
+        before = self.config_file.read_text("utf-8")
+        lines = difflib.ndiff(before.splitlines(), self.config_text.splitlines())
+        changed = [line for line in lines if line.startswith(("-", "+"))]
+        if settings := [line for line in changed if not line[2:].startswith("# Digest")]:
             raise InputError(
                 f"{self.folder} holds a run with other settings:\n"
-                + "\n".join(changed[:6])
+                + "\n".join(settings[:6])
                 + "\nRepeat the earlier options, or choose another --work-dir."
+            )
+        if others := [name for name in self.digests if self._digest_line(name) not in before]:
+            raise InputError(
+                f"{self.folder} holds a run with other {' and other '.join(others)}, so its scores "
+                "do not hold for what is there now. Choose another --work-dir."
             )
 
 
-def plan_runs(rows: Mapping[str, Config], seeds: int, work_dir: Path) -> list[Run]:
+def plan_runs(rows: Mapping[str, Prepared], seeds: int, work_dir: Path) -> list[Run]:
     """Seed by seed, so that an interrupted comparison has whole pairs."""
-    runs = []
+    runs, reader = [], Digests()
+    digests = {name: reader.of(row) for name, row in rows.items()}
     for offset in range(seeds):
         for name, row in rows.items():
-            cfg = copy.deepcopy(row)
+            cfg = copy.deepcopy(row.cfg)
             seed = (cfg.get("randomness", {}).get("seed") or 0) + offset
             cfg.merge_from_dict({"randomness.seed": seed})
-            cfg.custom_hooks = [*(cfg.get("custom_hooks") or []), dict(type="CurveHook")]
             cfg.pop("work_dir", None)
             # The first seed lies where `train --row` puts it, and where other lists look for it.
             folder = re.sub(r"[^\w.+-]|^\.", "_", name) + f".seed{seed}" * bool(offset)
-            runs.append(Run(name, seed, work_dir / folder, cfg))
+            runs.append(Run(name, seed, work_dir / folder, cfg, digests[name]))
     owners: dict[str, Run] = {}
     for run in runs:
         if (other := owners.setdefault(run.folder.name.casefold(), run)) is not run:

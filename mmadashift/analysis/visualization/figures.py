@@ -12,7 +12,7 @@ from ...activations.fractional import FractionalActivation
 from ...apis.pictures import read_rgb
 from ...apis.prediction import Predictor
 from ...apis.trained_model import TrainedModel, input_normalisation
-from ...files import replacing
+from ...files import writing
 from .plots import draw_layer, draw_orders
 from .watching import activation_layers, choose_layers, observe
 
@@ -47,6 +47,6 @@ def _as_picture(batch: Tensor, model: Any) -> np.ndarray:
 
 
 def _save(figure: Figure, path: Path) -> Path:
-    with replacing(path) as partial:
+    with writing(path) as partial:
         figure.savefig(partial, format="png", dpi=100)
     return path

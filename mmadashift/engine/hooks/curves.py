@@ -1,72 +1,46 @@
-"""Records a run's progress, loss and scores in one file, whatever its logging back ends are."""
+"""Records a run's curves, draws them, and gives a resumed run its earlier scores back."""
 
 import json
+import math
 import statistics
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import is_main_process
-from mmengine.hooks import Hook
+from mmengine.dist import broadcast_object_list, is_main_process, master_only
+from mmengine.hooks import EarlyStoppingHook, Hook
 from mmengine.runner import Runner
 
 from ...activations.swap.matching import start_of
+from ...files import free_name, writing
+from ..curves import FILE, append, draw_curves, read_curves
+from ..rates import images_per_step
+from .checkpoint import best_metric
+from .repeatability import VALIDATED
 
-_FILE = "curves.jsonl"
 _LOSS_POINTS = 100
-
-
-@dataclass
-class Curves:
-    """Each curve goes by the number of steps taken."""
-
-    total_steps: int = 0
-    # How the activations were matched to the starting weights.
-    matching: str = ""
-    losses: dict[int, float] = field(default_factory=dict)
-    images_per_second: dict[int, float] = field(default_factory=dict)
-    metrics: dict[int, dict[str, float]] = field(default_factory=dict)
-
-    @property
-    def share_done(self) -> float:
-        return max(self.losses, default=0) / max(self.total_steps, 1)
-
-    @property
-    def is_finished(self) -> bool:
-        return self.total_steps in self.metrics
-
-
-def read_curves(work_dir: Path) -> Curves:
-    """A resumed run repeats the steps since its checkpoint, and its later lines win."""
-    curves, path = Curves(), work_dir / _FILE
-    for line in path.read_text().splitlines() if path.is_file() else ():
-        # A killed run can leave half a line.
-        with suppress(json.JSONDecodeError):
-            entry = json.loads(line)
-            step, curves.total_steps = entry["step"], entry["of"]
-            if "matching" in entry:
-                curves.matching = entry["matching"]
-            elif "metrics" in entry:
-                curves.metrics[step] = entry["metrics"]
-            else:
-                curves.losses[step] = entry["loss"]
-                curves.images_per_second[step] = entry["images_per_second"]
-    return curves
-
-
-def forget_curves(work_dir: Path) -> None:
-    (work_dir / _FILE).unlink(missing_ok=True)
+_SECONDS_BETWEEN_DRAWINGS = 20
 
 
 class CurveHook(Hook):
-    priority = "LOW"
+    """Our runner adds it to every training run."""
 
-    def before_train(self, runner: Runner) -> None:
+    priority = "LOW"
+    picture: Path | None = None
+
+    def before_train(self, runner: Any) -> None:
         self._losses: list[float] = []
         self._speeds: list[float] = []
+        self._drawn_at = time.monotonic()
+        work_dir, resumed = Path(runner.work_dir), runner.resumption
+        if resumed and is_main_process():
+            earlier = Path(resumed.source).with_name(FILE)
+            if earlier.is_file() and earlier.parent.resolve() != work_dir.resolve():
+                append(work_dir, earlier.read_text("utf-8", "replace"))
+        _append(runner, step=runner.iter, saved_step=resumed.saved_step if resumed else 0)
+        if resumed:
+            _remind_of_scores(runner)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         self._started = time.perf_counter()
@@ -75,29 +49,58 @@ class CurveHook(Hook):
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         # Reading the loss waits for the device, so it comes before the clock.
-        self._losses.append(outputs["loss"].item())
-        images = len(data_batch["data_samples"]) * runner.world_size
-        self._speeds.append(images / (time.perf_counter() - self._started))
+        loss = (outputs or {}).get("loss", math.nan)
+        if math.isfinite(loss := loss if isinstance(loss, float) else loss.item()):
+            self._losses.append(loss)
+        self._speeds.append(images_per_step(runner) / (time.perf_counter() - self._started))
         step = runner.iter + 1
         if step == 1:
             _append(runner, step=step, matching=start_of(runner.model))
-        if step % max(1, runner.max_iters // _LOSS_POINTS) == 0 or step == runner.max_iters:
+        is_due = step % max(1, runner.max_iters // _LOSS_POINTS) == 0 or step == runner.max_iters
+        if is_due and self._losses:
             loss, speed = statistics.fmean(self._losses), statistics.median(self._speeds)
             _append(runner, step=step, loss=loss, images_per_second=speed)
-            self.before_train(runner)
+            self._losses, self._speeds = [], []
+            self._draw_now_and_then(runner)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         scores = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
         _append(runner, step=runner.iter, metrics=scores)
+        self._draw_now_and_then(runner)
 
     def after_train(self, runner: Runner) -> None:
         if runner.iter < runner.max_iters:  # It was stopped early, at a validation.
             scores = read_curves(Path(runner.work_dir)).metrics.get(runner.iter)
             if scores is not None:
                 _append(runner, step=runner.iter, metrics=scores, of=runner.iter)
+        self._draw(runner)
+
+    def _draw_now_and_then(self, runner: Runner) -> None:
+        if time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_DRAWINGS:
+            self._draw(runner)
+
+    @master_only
+    def _draw(self, runner: Runner) -> None:
+        curves = read_curves(Path(runner.work_dir))
+        self.picture = free_name(Path(runner.work_dir, "curves.png"))
+        with writing(self.picture) as partial:
+            draw_curves(curves, best_metric(runner, curves.score_names), partial)
+        self._drawn_at = time.monotonic()
 
 
+@master_only
 def _append(runner: Runner, **entry: Any) -> None:
-    if is_main_process():
-        with Path(runner.work_dir, _FILE).open("a") as file:
-            file.write("\n" + json.dumps(dict(of=runner.max_iters) | entry))
+    append(Path(runner.work_dir), json.dumps(dict(of=runner.max_iters) | entry))
+
+
+def _remind_of_scores(runner: Runner) -> None:
+    """mmengine's hook for early stopping saves no state."""
+    history = [read_curves(Path(runner.work_dir)).metrics]
+    broadcast_object_list(history)
+    # A validation that the checkpoint does not know of is done again.
+    is_validated = runner.message_hub.get_info(VALIDATED) == runner.iter
+    for hook in (hook for hook in runner.hooks if isinstance(hook, EarlyStoppingHook)):
+        for step, scores in sorted(history[0].items()):
+            if (step < runner.iter or is_validated) and hook.monitor in ("auto", *scores):
+                runner.train_loop.stop_training = False
+                hook.after_val_epoch(runner, scores)

@@ -11,7 +11,8 @@ from mmengine.runner import IterBasedTrainLoop, Runner
 from ...datasets.random_state import seed_host
 from ..seeded_loading import STEPPING, SeededBatches, derive_seed
 
-_VALIDATED = "validated_iter"
+# The step of the latest validation, among the facts that checkpoints keep.
+VALIDATED = "last_validated_iter"
 
 
 class RepeatabilityHook(Hook):
@@ -50,7 +51,7 @@ class RepeatabilityHook(Hook):
         _share_buffers(runner)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        runner.message_hub.update_info(_VALIDATED, runner.iter)
+        runner.message_hub.update_info(VALIDATED, runner.iter)
 
     def after_train(self, runner: Runner) -> None:
         _share_buffers(runner)
@@ -86,7 +87,7 @@ class OwedValidationHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         loop = runner.train_loop
-        is_done = runner.message_hub.get_info(_VALIDATED) == runner.iter
+        is_done = runner.message_hub.get_info(VALIDATED) == runner.iter
         if not runner.iter or is_done or self.repeatability.skipped or runner.val_loop is None:
             return
         by_step = isinstance(loop, IterBasedTrainLoop)

@@ -6,11 +6,12 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import torch
-from mmengine.hooks import CheckpointHook, Hook
+from mmengine.hooks import CheckpointHook, EarlyStoppingHook, Hook
 from mmengine.runner import Runner
 
 from ...activations.swap.matching import matching_paused
 from ...errors import InputError, abridge, suggest
+from ...tasks.class_accuracy import ClassAccuracy
 
 # Those known to work on a part of the data, and to write nothing.
 _TRIED_METRICS = {"Accuracy", "CocoMetric", "IoUMetric", "SingleLabelMetric", "VOCMetric"}
@@ -23,6 +24,7 @@ class TrialValidationHook(Hook):
         if runner.val_loop is None:
             return
         metrics = getattr(runner.val_evaluator, "metrics", [])
+        metrics = [metric for metric in metrics if not isinstance(metric, ClassAccuracy)]
         tried = [copy.copy(metric) for metric in metrics if _can_try(metric)]
         try:
             names = _score_names(runner, tried)
@@ -34,8 +36,11 @@ class TrialValidationHook(Hook):
                 "Check that val_dataloader and val_evaluator suit the model."
             ) from error
         if names and len(tried) == len(metrics):
-            for hook in (hook for hook in runner.hooks if isinstance(hook, CheckpointHook)):
-                _require_scores(hook, names)
+            for hook in runner.hooks:
+                if isinstance(hook, CheckpointHook) and hook.save_best:
+                    _require_scores("save_best", hook.key_indicators, names)
+                elif isinstance(hook, EarlyStoppingHook):
+                    _require_scores("Early stopping", [hook.monitor], names)
 
 
 def _can_try(metric: Any) -> bool:
@@ -77,12 +82,12 @@ def _score_names(runner: Runner, metrics: list[Any]) -> list[str]:
     )
 
 
-def _require_scores(hook: Any, names: list[str]) -> None:
-    for wanted in hook.key_indicators if hook.save_best else ():
+def _require_scores(user: str, needed: list[str], names: list[str]) -> None:
+    for wanted in needed:
         if wanted != "auto" and wanted not in names:
             whole = [name for name in names if name.endswith(f"/{wanted}")]
             advice = f" Did you mean {whole[0]!r}?" if whole else suggest(wanted, names)
             raise InputError(
-                f"save_best names {wanted!r}, which the validation does not report.{advice} "
+                f"{user} names {wanted!r}, which the validation does not report.{advice} "
                 f"It reports {abridge(names, 12)}."
             )

@@ -98,7 +98,7 @@ def _is_switched_on() -> bool:
     if setting not in ("0", "1"):
         raise InputError(f"{SWITCH} must be 0 or 1, got {setting!r}")
     if setting == "0":
-        _say_once(f"Activations run as plain PyTorch, since {SWITCH}=0.")
+        _say_once(f"Kernels: plain PyTorch, since {SWITCH}=0.")
     return setting == "1"
 
 
@@ -114,10 +114,16 @@ def _first_use(variant: Variant) -> Backend | None:
     except Exception as error:  # A missing package, a compiler or a driver can raise anything.
         _failed_devices.add(device)
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        logger.warning(f"Activations run as plain PyTorch: the {device} kernels failed ({cause}).")
+        logger.warning(f"Kernels: plain PyTorch, since the {device} kernels failed ({cause}).")
         return None
-    _say_once(f"Activations run on fused {device} kernels ({backend.NAME}).")
+    _say_once(f"Kernels: fused, for the {device} ({backend.NAME}).")
     return backend
+
+
+def say_if_unused() -> None:
+    """For a run's summary, once a step has been taken. The first use says which kernels run."""
+    if not _say_once.cache_info().currsize and not _failed_devices:
+        logger.info("Kernels: plain PyTorch, since no layer here has fused ones.")
 
 
 @cache

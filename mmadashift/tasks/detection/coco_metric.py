@@ -9,6 +9,7 @@ import numpy as np
 from mmdet.datasets.api_wrappers import COCO, COCOeval
 from mmdet.evaluation import CocoMetric
 from mmdet.evaluation.metrics import coco_metric
+from mmengine.logging import print_log
 
 from ...datasets.coco_annotations import (
     category_ids,
@@ -19,11 +20,27 @@ from ...datasets.coco_annotations import (
 from ...datasets.coco_tidying import Annotations
 from ...datasets.layouts.boxes import as_coco, read_boxes
 from ...errors import InputError
+from ..class_tables import log_class_table
 
 _COCO_CAP = 100
 
 
-class _Uncapped(COCOeval):
+class _WithClassTable(COCOeval):
+    def summarize(self) -> None:
+        super().summarize()
+        rows = []
+        for index, category in enumerate(self.params.catIds if self.params.useCats else ()):
+            # By IoU threshold and recall. A class without objects has -1.
+            precision = self.eval["precision"][:, :, index, 0, -1]
+            if (precision >= 0).all():
+                name = self.cocoGt.cats[category]["name"]
+                rows.append((name, float(precision.mean()), float(precision[0].mean())))
+        if rows:
+            kind, lowest = self.params.iouType, round(100 * self.params.iouThrs[0])
+            log_class_table([f"{kind} AP", f"AP{lowest}"], rows)
+
+
+class _Uncapped(_WithClassTable):
     """COCO's mAP counts 100 detections of a class in an image, whatever limit is set."""
 
     def summarize(self) -> None:
@@ -70,8 +87,14 @@ class CheckedCocoMetric(CocoMetric):
         self.img_ids = [truth["img_id"] for truth, _ in results]
         if self.format_only or any(len(found["labels"]) for _, found in results):
             # mmdet has no option for the class that it evaluates with.
-            with patch.object(coco_metric, "COCOeval", _Uncapped if self._is_crowded else COCOeval):
-                return super().compute_metrics(results)
+            evaluation = _Uncapped if self._is_crowded else _WithClassTable
+            with (
+                patch.object(coco_metric, "COCOeval", evaluation),
+                contextlib.redirect_stdout(io.StringIO()) as printed,
+            ):
+                scores = super().compute_metrics(results)
+            print_log(printed.getvalue(), "current")
+            return scores
         items = self.metric_items or ["mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l"]
         return {f"{metric}_{item}": 0.0 for metric in self.metrics for item in items}
 

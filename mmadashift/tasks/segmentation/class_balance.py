@@ -69,7 +69,7 @@ class ClassBalanceHook(Hook):
         if classes and len(classes) != head.num_classes:
             raise InputError(
                 f"The data set has {len(classes)} classes, but the model has {head.num_classes}. "
-                f"Set model.decode_head.num_classes={len(classes)}."
+                f"Add --cfg-options model.decode_head.num_classes={len(classes)}."
             )
         indices = np.linspace(0, len(dataset) - 1, min(len(dataset), self.max_images), dtype=int)
         runner.logger.info(f"Measuring class shares on {len(indices)} training crops.")

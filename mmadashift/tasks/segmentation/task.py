@@ -25,6 +25,7 @@ from ...datasets.locations import (
 )
 from ...datasets.masks import ignore_index_for
 from ...errors import InputError
+from ...files import writing
 from ..base import BenchmarkInput, Task, named_class
 from ..image_sizes import no_size_to_change, scale_steps, scaled, sides_of, size_option, sized_steps
 
@@ -40,6 +41,7 @@ class Segmentation(Task):
     usual_metrics = ("mIoU_all", "mIoU")
     folder_type = "SegmentationFolder"
     unit = "pixels"
+    further_files = ("_labels.png",)
 
     def adapt_to_folder(self, cfg: Config) -> None:
         for split in SPLITS:
@@ -146,8 +148,10 @@ class Segmentation(Task):
     def describe(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
         # A head with one output gives floats.
         labels = sample.pred_sem_seg.data[0].long().cpu().numpy()
-        mask = stem.with_name(f"{stem.name}_labels.png")
-        Image.fromarray(labels.astype(np.uint8 if len(classes) <= 256 else np.uint16)).save(mask)
+        mask = Path(f"{stem}{self.further_files[0]}")
+        depth = np.uint8 if len(classes) <= 256 else np.uint16
+        with writing(mask) as partial:
+            Image.fromarray(labels.astype(depth)).save(partial, "png")
         present, pixels = np.unique(labels, return_counts=True)
         return dict(
             mask=mask.name,
