@@ -31,4 +31,4 @@ class _Lines:
 
     def write(self, text: str) -> None:
         if text.strip():
-            print(text.strip(), file=self.file, flush=True)
+            print(text.strip().replace(", ? left", ""), file=self.file, flush=True)

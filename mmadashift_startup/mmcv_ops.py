@@ -1,21 +1,26 @@
 """Supplies `mmcv._ext` where the compiled module is absent (mmcv-lite 2.1).
 
-mmdet and mmseg cannot be imported without it. The operators that RetinaNet and the R-CNNs need
+mmdet and mmseg cannot be imported without it. The operators that the usual detectors need
 are written here with torch and torchvision; any other raises when it is called.
 """
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from .deformable import OPERATORS, fill_gradients
+
 _NAME = "mmcv._ext"
 _AVERAGE = 1
+_LINEAR, _GAUSSIAN = 1, 2
 
 
 def apply(mmcv: ModuleType) -> None:
@@ -31,6 +36,42 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
     )
 
 
+def softnms(
+    boxes: Tensor,
+    scores: Tensor,
+    dets: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
+) -> Tensor:
+    """Take the best box, lower the scores of those that overlap it, and repeat."""
+    # In NumPy, whose steps cost less than torch's on so few numbers.
+    corners = boxes.detach().float().numpy() + np.float32([0, 0, offset, offset])
+    areas = (corners[:, 2:] - corners[:, :2]).prod(1)
+    left, current = np.arange(len(boxes)), scores.detach().float().numpy()
+    kept, final_scores = [], []
+    while len(left):
+        best = left[place := current.argmax()]
+        kept.append(best)
+        final_scores.append(current[place])
+        left, current = np.delete(left, place), np.delete(current, place)
+        low = np.maximum(corners[left, :2], corners[best, :2])
+        shared = (np.minimum(corners[left, 2:], corners[best, 2:]) - low).clip(0).prod(1)
+        iou = shared / np.maximum(areas[left] + areas[best] - shared, np.finfo("f").tiny)
+        if method == _GAUSSIAN:
+            current = current * np.exp(-(iou**2) / sigma)
+        else:
+            current = np.where(
+                iou < iou_threshold, current, current * (1 - iou) * (method == _LINEAR)
+            )
+        left, current = left[current >= min_score], current[current >= min_score]
+    indices = torch.tensor(kept, dtype=torch.long)
+    dets[: len(kept), :4], dets[: len(kept), 4] = boxes[indices], torch.tensor(final_scores)
+    return indices
+
+
 def roi_align_forward(
     features: Tensor, rois: Tensor, output: Tensor, *argmax: Tensor, **options: Any
 ) -> None:
@@ -42,10 +83,8 @@ def roi_align_backward(
 ) -> None:
     # The operator is linear, so any input gives its gradient. Torchvision's raw backward
     # operator would bypass the path that it takes in deterministic mode.
-    with torch.enable_grad():
-        features = torch.zeros_like(grad, requires_grad=True)
-        pooled = _roi_align(features, rois, **options)
-    grad.copy_(torch.autograd.grad(pooled, features, upstream)[0])
+    pool = partial(_roi_align, rois=rois, **options)
+    fill_gradients(pool, [torch.zeros_like(grad)], upstream, [grad])
 
 
 def _roi_align(
@@ -99,8 +138,11 @@ class TorchOps(ModuleType):
         # A spec without a loader: mmengine then still knows that nothing is compiled.
         self.__spec__ = ModuleSpec(_NAME, loader=None)
         focal_loss = (sigmoid_focal_loss_forward, sigmoid_focal_loss_backward)
-        for operator in (nms, roi_align_forward, roi_align_backward, *focal_loss):
+        roi_align = (roi_align_forward, roi_align_backward)
+        for operator in (nms, softnms, *roi_align, *focal_loss, *OPERATORS):
             setattr(self, operator.__name__, operator)
+        # For mmcv's `collect_env`, in its own words for a missing compiler.
+        self.get_compiler_version = self.get_compiling_cuda_version = lambda: "n/a"
 
     def __getattr__(self, name: str) -> Callable[..., NoReturn]:
         if name.startswith("_"):

@@ -1,5 +1,6 @@
 """Runs a trained model of any task on single images."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,12 @@ import mmcv
 import numpy as np
 import torch
 from mmengine.dataset import Compose, pseudo_collate
-from mmengine.logging import print_log
 
 from ..datasets.locations import dataset_configs
 from ..errors import InputError
 from .trained_model import TrainedModel
 
+logger = logging.getLogger("mmadashift")
 # What the packing steps put into a sample in place of annotations that were not loaded.
 _EMPTY_ANNOTATIONS = ("gt_instances", "ignored_instances")
 
@@ -33,7 +34,7 @@ class Predictor:
         """`rgb` is the decoded file."""
         if (small := self.task.working_image(rgb)) is None:
             return self._run(self.pipeline(dict(img_path=str(path), img_id=0)))
-        print_log(f"{path} is processed at {small.shape[1]}×{small.shape[0]}.", "current")
+        logger.info(f"{path} is processed at {small.shape[1]}×{small.shape[0]}.")
         shapes = dict(img_shape=small.shape[:2], ori_shape=small.shape[:2])
         after_loading = Compose(self.pipeline.transforms[1:])
         sample = self._run(after_loading(dict(shapes, img_path=str(path), img=mmcv.rgb2bgr(small))))

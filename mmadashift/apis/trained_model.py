@@ -1,10 +1,10 @@
 """A config's model with a checkpoint's weights, outside any runner."""
 
+import logging
 from typing import Any, NamedTuple
 
 import torch
 from mmengine.config import Config
-from mmengine.logging import print_log
 
 from ..backbones.building import build_model
 from ..checkpoints.loading import load_model
@@ -23,7 +23,7 @@ class TrainedModel(NamedTuple):
 def load_trained(prepared: Prepared, device: torch.device) -> TrainedModel:
     cfg, task, start = prepared
     for note in cfg.pop("notes_for_log", []):
-        print_log(note, "current")
+        logging.getLogger("mmadashift").info(note)
     model = build_model(cfg)
     load_model(model, start.weights, start.source, trained=True)
     meta = start.checkpoint["meta"].get("dataset_meta") or {}

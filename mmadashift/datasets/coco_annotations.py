@@ -1,13 +1,13 @@
 """Reads a COCO-format file, and matches its classes with a model's."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.fileio import get
-from mmengine.logging import print_log
 
 from ..errors import InputError, suggest
 from .class_names import both_lists, refuse_near_misses
@@ -29,7 +29,7 @@ def read_annotations(path: str, backend_args: BackendArgs = None) -> Annotations
     """Return the file's content in the form that pycocotools relies on."""
     if content := _read_ahead.pop(_version_of(path), None):
         return content
-    print_log(f"Reading {path}", "current")
+    logging.getLogger("mmadashift").info(f"Reading {path}")
     try:
         content = json.loads(get(path, backend_args=backend_args))
     except (ValueError, RecursionError) as error:

@@ -2,6 +2,7 @@ import sys
 from importlib.metadata import packages_distributions
 
 import mmcv.ops
+import mmcv.utils
 import numpy as np
 import pytest
 import torch
@@ -58,8 +59,8 @@ def test_focal_loss_that_retinanet_uses_on_cuda(monkeypatch, gamma, alpha, weigh
 
 
 def test_other_operators_name_themselves_and_the_remedy():
-    with pytest.raises(NotImplementedError, match="'deform_conv_forward' needs compiled mmcv"):
-        mmcv_ops.TorchOps().deform_conv_forward()
+    with pytest.raises(NotImplementedError, match="'carafe_forward' needs compiled mmcv"):
+        mmcv_ops.TorchOps().carafe_forward()
     assert not hasattr(mmcv_ops.TorchOps(), "__file__")
 
 
@@ -72,3 +73,95 @@ def test_roi_align_reads_a_ramp_at_the_bins_centres(aligned):
     columns, rows = (torch.tensor(v) - 0.5 * aligned for v in ([4.0, 8, 12], [5.0, 9]))
     torch.testing.assert_close(layer(features, rois)[0, 0].float(), -columns - 100 * rows[:, None])
     assert torch.autograd.gradcheck(lambda x: layer(x, rois), features, fast_mode=True)
+
+
+def test_mmcv_describes_its_environment():
+    assert (mmcv.utils.collect_env()["MMCV Compiler"] == "n/a") == (not COMPILED)
+
+
+def use_ours(monkeypatch):
+    for name in ("nms", "deform_conv", "modulated_deform_conv", "multi_scale_deform_attn"):
+        monkeypatch.setattr(sys.modules[f"mmcv.ops.{name}"], "ext_module", mmcv_ops.TorchOps())
+
+
+@pytest.mark.parametrize(
+    ("method", "lowered"), [("naive", []), ("linear", [0.4]), ("gaussian", [0.8 * np.exp(-0.5)])]
+)
+def test_soft_nms_lowers_the_score_of_a_box_that_half_overlaps(method, lowered):
+    boxes = torch.tensor([[0.0, 0, 4, 2], [10, 10, 12, 12], [0, 0, 4, 4]])
+    found, order = mmcv.ops.soft_nms(boxes, torch.tensor([0.8, 0.6, 0.9]), method=method)
+    assert order.tolist() == [2, 1, 0][: 2 + len(lowered)]
+    assert found[:, 4].tolist() == pytest.approx([0.9, 0.6, *lowered])
+    assert found[:, :4].equal(boxes[order])
+    assert mmcv.ops.soft_nms(boxes[:0], torch.ones(0), method=method)[0].shape == (0, 5)
+
+
+@pytest.mark.skipif(not COMPILED, reason="needs compiled mmcv")
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
+def test_soft_nms_agrees_with_compiled_mmcv(monkeypatch, method, offset):
+    corners = torch.rand(200, 2) * 20
+    boxes, scores = torch.cat([corners, corners + torch.rand(200, 2) * 15], 1), torch.rand(200)
+    expected = mmcv.ops.soft_nms(boxes, scores, 0.3, 0.4, 0.05, method, offset)
+    use_ours(monkeypatch)
+    actual = mmcv.ops.soft_nms(boxes, scores, 0.3, 0.4, 0.05, method, offset)
+    torch.testing.assert_close(actual, expected)
+
+
+GEOMETRY = dict(stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2)
+
+
+def deformable(kind):
+    """A layer with its inputs, which give an output of 4 by 8."""
+    shapes = [(2, 4, 7, 6), (2, 24, 4, 8)] + [(2, 12, 4, 8)] * (kind != "plain")
+    layer = mmcv.ops.DeformConv2d if kind == "plain" else mmcv.ops.ModulatedDeformConv2d
+    built = layer(4, 6, (3, 2), **GEOMETRY, deform_groups=2, bias=kind == "biased").double()
+    for parameter in built.parameters():
+        parameter.data.normal_()
+    return built, [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in shapes]
+
+
+def with_gradients(output, inputs):
+    upstream = torch.linspace(-1, 2, output.numel()).view(output.shape).to(output)
+    return output, *torch.autograd.grad(output, inputs, upstream)
+
+
+@pytest.mark.parametrize("kind", ["plain", "modulated", "biased"])
+def test_deformable_convolution_is_a_convolution_when_nothing_moves(monkeypatch, kind):
+    use_ours(monkeypatch)
+    layer, (x, offset, *mask) = deformable(kind)
+    actual = layer(x, 0 * offset, *map(torch.ones_like, mask))
+    expected = functional.conv2d(x, layer.weight, getattr(layer, "bias", None), **GEOMETRY)
+    inputs = [x, *layer.parameters()]
+    torch.testing.assert_close(with_gradients(actual, inputs), with_gradients(expected, inputs))
+    assert torch.autograd.gradcheck(layer, (x, offset, *mask), fast_mode=True)
+
+
+@pytest.mark.skipif(not COMPILED, reason="needs compiled mmcv")
+@pytest.mark.parametrize("kind", ["plain", "modulated", "biased"])
+def test_deformable_convolution_agrees_with_compiled_mmcv(monkeypatch, kind):
+    layer, inputs = deformable(kind)
+    expected = with_gradients(layer(*inputs), [*inputs, *layer.parameters()])
+    use_ours(monkeypatch)
+    actual = with_gradients(layer(*inputs), [*inputs, *layer.parameters()])
+    torch.testing.assert_close(actual, expected)
+
+
+def test_the_deformable_attention_that_mmcv_takes_on_a_gpu(monkeypatch):
+    """Compiled mmcv has it for CUDA alone, so this reads ramps, whose values are known anywhere."""
+    use_ours(monkeypatch)
+    shapes, starts = torch.tensor([[4, 6], [3, 5]]), torch.tensor([0, 24])
+    ramps = [(torch.arange(w) + 10 * torch.arange(h)[:, None]).flatten() for h, w in shapes]
+    value = torch.cat(ramps).double().view(1, 39, 1, 1).repeat(1, 1, 2, 1).requires_grad_()
+    # By image, query, head, level and point.
+    locations = (0.25 + torch.rand(1, 3, 2, 2, 4, 2).double() / 2).requires_grad_()
+    weights = torch.rand(1, 3, 2, 2, 4).double().requires_grad_()
+
+    def attend(value, locations, weights):
+        function = mmcv.ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction
+        return function.apply(value, shapes, starts, locations, weights, 64)
+
+    x, y = (locations * shapes.flip(1)[:, None] - 0.5).unbind(-1)
+    expected = ((x + 10 * y) * weights).sum((-1, -2))
+    torch.testing.assert_close(attend(value, locations, weights), expected)
+    assert torch.autograd.gradcheck(attend, (value, locations, weights), fast_mode=True)

@@ -29,7 +29,8 @@ class SummaryHook(Hook):
         datasets = dict(train=runner.train_dataloader.dataset)
         if runner.val_loop is not None:
             datasets["val"] = runner.val_dataloader.dataset
-        _say_model_and_data(runner, datasets)
+        _say_data(runner, datasets)
+        _say_model(runner)
         logger.info(runner.rate_in_words)
         _say_device(runner, hasattr(runner.optim_wrapper, "loss_scaler"))
         _list_held_out(runner)
@@ -40,32 +41,42 @@ class SummaryHook(Hook):
             say_if_unused()
 
     def before_test(self, runner: Runner) -> None:
-        _say_model_and_data(runner, dict(test=runner.test_dataloader.dataset))
+        _say_data(runner, dict(test=runner.test_dataloader.dataset))
+        _say_model(runner)
         _say_device(runner, getattr(runner.test_loop, "fp16", False))
+
+    def after_test_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
+        if not batch_idx:
+            say_if_unused()
 
 
 def activation_of(model_cfg: Any) -> Any:
     return model_cfg.get("swap_cfg") or model_cfg.get("backbone", {}).get("act_cfg")
 
 
-def _say_model_and_data(runner: Runner, datasets: dict[str, Any]) -> None:
+def _say_data(runner: Runner, datasets: dict[str, Any]) -> None:
+    """First, since its table may fill the screen."""
+    # A stock script may run a config of any other library.
+    if task := TASKS.get(runner.cfg.get("default_scope")):
+        logger.info(describe_data(task, runner.cfg, datasets))
+        for split in datasets.keys() - {"train"}:
+            task.add_class_table(getattr(runner, f"{split}_evaluator"))
+
+
+def _say_model(runner: Runner) -> None:
     model, model_cfg = getattr(runner.model, "module", runner.model), runner.cfg.get("model", {})
     backbone = model_cfg.get("backbone") or {}
     parts = [type(getattr(model, "module", model)).__name__, type_name(backbone)]
     if activation := activation_of(model_cfg):
-        is_named = isinstance(activation, str)
-        parts.append(activation if is_named else str(dict(activation)))
+        settings = {} if isinstance(activation, str) else dict(activation)
+        name = settings.pop("type", None) or settings.pop("scheme", None) or activation
+        parts.append(f"{name} {settings or ''}".strip())
     count = sum(parameter.numel() for parameter in model.parameters())
     parts.append(f"{count / 1e6:.3g}M parameters")
     parts += ["averaged weights"] * any(isinstance(hook, EMAHook) for hook in runner.hooks)
     logger.info(f"Model: {', '.join(filter(None, parts))}")
     start = runner._load_from or pretrained_step(backbone).get("checkpoint")
     logger.info(f"Start: {start or model_cfg.get('pretrained') or 'random weights'}")
-    # A stock script may run a config of any other library.
-    if task := TASKS.get(runner.cfg.get("default_scope")):
-        logger.info(describe_data(task, runner.cfg, datasets))
-        for split in datasets.keys() - {"train"}:
-            task.add_class_table(getattr(runner, f"{split}_evaluator"))
 
 
 def _say_device(runner: Runner, is_mixed: bool) -> None:

@@ -1,5 +1,6 @@
 """The KITTI-Materials loss: cross-entropy with class weights measured on the training crops."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,9 @@ class ClassBalanceHook(Hook):
                 f"Add --cfg-options model.decode_head.num_classes={len(classes)}."
             )
         indices = np.linspace(0, len(dataset) - 1, min(len(dataset), self.max_images), dtype=int)
-        runner.logger.info(f"Measuring class shares on {len(indices)} training crops.")
+        logging.getLogger("mmadashift").info(
+            f"Measuring class shares on {len(indices)} training crops."
+        )
         counts = torch.zeros(head.num_classes, dtype=torch.long)
         with private_random_state():
             for index in indices.tolist():
