@@ -100,6 +100,8 @@ def started(monkeypatch):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(sys, "stderr", stdout)
                 self.returncode = tiny.run("train", *arguments[arguments.index("--launcher") + 2 :])
+            if self.returncode == 130:  # A real Ctrl-C reaches both processes.
+                raise KeyboardInterrupt
 
         def __enter__(self):
             return self

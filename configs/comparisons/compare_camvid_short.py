@@ -12,7 +12,8 @@ _base_.train_dataloader.dataset.pipeline[3].scale = [(8192, 270), (8192, 450)]
 _base_.train_dataloader.dataset.pipeline[4].crop_size = (192, 192)
 train_dataloader = val_dataloader = test_dataloader = dict(num_workers=0)
 
-optim_wrapper = dict(optimizer=dict(lr=4e-4))
+optim_wrapper = dict(optimizer=dict(lr=2e-4))
+auto_scale_lr = dict(base_batch_size=6)
 _base_.param_scheduler[0].end = 1
 train_cfg = dict(max_epochs=24, val_interval=6)
 default_hooks = dict(checkpoint=dict(interval=6, max_keep_ckpts=1))

@@ -25,6 +25,7 @@ _FLAGS = {
     "--image-size": "image_size img_size imgsz img_scale crop_size",
     "--seed": "seed",
 }
+_DELETE = "._delete_"
 _NAMING = {"type", "scheme"}
 # Plain dicts, in which an unknown key would raise no error.
 _FREE_FORM = re.compile(r"model\..*(train|test)_cfg|auto_scale_lr|env_cfg")
@@ -33,7 +34,14 @@ _FREE_FORM = re.compile(r"model\..*(train|test)_cfg|auto_scale_lr|env_cfg")
 def apply_overrides(cfg: Config, overrides: Mapping[str, Any]) -> None:
     for key in overrides:
         _refuse_unread(cfg, key)
-    for key, value in overrides.items():
+    # KEY._delete_=True empties KEY before any other option fills it.
+    emptied = {
+        k.removesuffix(_DELETE): dict(_delete_=v)
+        for k, v in overrides.items()
+        if k.endswith(_DELETE)
+    }
+    others = [(key, value) for key, value in overrides.items() if not key.endswith(_DELETE)]
+    for key, value in (*emptied.items(), *others):
         with blaming(cfg.filename):
             _set(cfg, key, copy.deepcopy(value))
 

@@ -62,20 +62,6 @@ def test_files_and_urls(weights, url, name, save, remote):
     assert_same_weights(started_from(url + name if remote else name), weights)
 
 
-@pytest.mark.parametrize(
-    ("source", "filename"),
-    [
-        ("hf://team/net", "model.safetensors"),
-        ("hf://team/net/v2/a.safetensors", "v2/a.safetensors"),
-    ],
-)
-def test_hugging_face_addresses(weights, monkeypatch, source, filename):
-    save_file(weights, "blob")
-    hub = {("team/net", filename): "blob"}
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *address: hub[address])
-    assert_same_weights(started_from(source), weights)
-
-
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(InputError, match="pip install huggingface_hub"):

@@ -5,6 +5,7 @@ They stand in for the model zoo's files, which have the same keys.
 
 import copy
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
-from mmengine.registry import init_default_scope
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import Runner
 from PIL import Image
 
@@ -174,3 +176,29 @@ def test_a_short_fine_tune_regains_the_stock_score(task):
     full_marks = 1 if task == "detection" else 100
     assert stock > 0.7 * full_marks
     assert tuned > stock - 0.02 * full_marks
+
+
+@pytest.mark.parametrize(
+    ("ours", "stock"),
+    [
+        ("imagenet_relu", "mmpretrain::resnet/resnet50_8xb32_in1k.py"),
+        ("imagenet_convnext_tiny_gelu", "mmpretrain::convnext/convnext-tiny_32xb128_in1k.py"),
+        ("retinanet_relu", "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"),
+    ],
+)
+def test_a_zoo_model_gets_its_own_input_as_the_manual_says(projects, ours, stock):
+    manual = (CONFIGS.parent / "docs/checkpoints.md").read_text("utf-8")
+    options = dict(
+        re.findall(r"(test_dataloader\S+)=(\w+)", manual) if ours == "imagenet_relu" else ()
+    )
+    inputs = []
+    for name, given in ((ours, options), (stock, {})):
+        cfg = prepare(read_config(name), Options(Purpose.BUILD, cfg_options=given)).cfg
+        image = dict(img_path=str(projects["imagenet"].val_images[0]), img_id=0)
+        packed = Compose(cfg.test_dataloader.dataset.pipeline)(image)
+        kind = dict(type="ClsDataPreprocessor")
+        preprocessor = MODELS.build(
+            kind | (cfg.get("data_preprocessor") or cfg.model.data_preprocessor)
+        )
+        inputs.append(preprocessor(pseudo_collate([packed]))["inputs"])
+    assert inputs[0].equal(inputs[1])

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import torch
 from filelock import FileLock
 from mmengine.config import Config
 from mmengine.hooks import Hook
+from PIL import Image
 
 from mmadashift.analysis.comparison import execution
 from mmadashift.config.comparison_lists import published_scores
 from mmadashift.config.reading import read_config
-from mmadashift.engine.hooks.curves import CurveHook, read_curves
+from mmadashift.engine.curves import read_curves
+from mmadashift.engine.hooks.curves import CurveHook
 
 from ..engine.running import train
 from ..stock import stock_config, stock_model
@@ -180,3 +183,36 @@ def test_wrong_options_stop_it_before_any_run(options, message, projects, starte
     assert compare(projects["imagenet"], *options) == 1
     assert message in capsys.readouterr().err
     assert not started
+
+
+def test_fewer_rows_leave_the_full_report(projects, started, capsys):
+    assert compare(projects["imagenet"], *PAIR, "--seeds", 1) == 0
+    full = {path: path.read_bytes() for path in Path("work").glob("results.*")}
+    assert compare(projects["imagenet"], "--activations", "relu", "--seeds", 1) == 0
+    assert len(full) == 3
+    assert all(path.read_bytes() == content for path, content in full.items())
+    assert "work/reports/relu_1-seeds/results.html" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("changed", ["training data", "validation data", "starting weights"])
+def test_stored_scores_are_not_reported_for_other_inputs(projects, started, capsys, changed):
+    project = projects["imagenet"]
+    shutil.copytree(project.data, "data")
+    weights = weights_of(project.relu_checkpoint)
+    torch.save(weights, "start.pth")
+    command = ["compare", project.config, "--data-root", "data", "--pretrained", "start.pth"]
+    command += ["--activations", "relu", "--seeds", 1, "--epochs", 1]
+    assert run(*command) == 0
+    if changed == "training data":
+        Image.new("RGB", (80, 60)).save("data/train/n2/2.JPEG")
+    elif changed == "validation data":
+        labels = Path("data/meta/val.txt")
+        labels.write_text(labels.read_text().replace("JPEG 1", "JPEG 0"))
+    else:
+        weights["backbone.conv1.weight"][0, 0, 0, 0] += 1
+        torch.save(weights, "start.pth")
+    capsys.readouterr()
+    assert run(*command) == 1
+    out, err = capsys.readouterr()
+    assert f"a run with other {changed}, so" in err
+    assert "accuracy" not in out

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from ..tiny import ROOT, assert_same_weights, weights_of
 
@@ -28,9 +29,13 @@ class DumpHook(Hook):
 FIRST_STEP = "after_train_iter(self, runner, **_)"
 
 
-def launch(script, *arguments, nodes=1, **variables):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+        return server.getsockname()[1]
+
+
+def launch(script, *arguments, nodes=1, **variables):
+    port = free_port()
     environment = os.environ | variables
     environment |= dict(PYTHON=sys.executable, PORT=str(port), NNODES=str(nodes))
     environment |= dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
@@ -105,6 +110,40 @@ train_cfg = dict(max_epochs=1)
     assert min(first[key] for key in keys) > 1
     statistics = "module.backbone.bn1.running_mean"
     assert not first[statistics].equal(second[statistics])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
+def test_mpirun_gives_each_rank_its_device_and_the_run_moves_to_fewer(projects):
+    project = projects["imagenet"]
+    naming = "{get_local_rank()}"
+    Path("dump_hook.py").write_text(
+        "from mmengine.dist import get_local_rank" + DUMP_HOOK.replace("{runner.rank}", naming)
+    )
+    Path("config.py").write_text(f"""
+_base_ = {str(project.config)!r}
+custom_imports = dict(imports=["mmadashift", "dump_hook"])
+custom_hooks = [dict(type="DumpHook")]
+""")
+    environment = os.environ | dict(PYTHONPATH=str(Path.cwd()), MASTER_PORT=str(free_port()))
+    environment |= dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    command = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", sys.executable]
+    command += [
+        ROOT / "tools/train.py",
+        "config.py",
+        *project.arguments("two"),
+        "--launcher",
+        "mpi",
+    ]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.count("for batch size 4") == result.stdout.count("To predict:") == 1
+    assert_same_weights(weights_of("two/rank0"), weights_of("two/rank1"))
+
+    assert project.train("--resume", "two/epoch_1.pth", work_dir="one") == 0
+    moved, native = (torch.load(path) for path in ("one/epoch_2.pth", project.checkpoint))
+    assert moved["meta"]["iter"] == 4
+    assert moved["optimizer"]["param_groups"] == native["optimizer"]["param_groups"]
 
 
 @pytest.mark.parametrize(

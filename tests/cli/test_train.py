@@ -24,7 +24,7 @@ def test_resume_continues_a_moved_run(project, capsys):
     assert project.train("--resume", "--cfg-options", "train_cfg.max_epochs=3") == 0
     log = capsys.readouterr().out
     assert "Loaded work/epoch_2.pth" in log
-    assert "resumed epoch: 2" in log
+    assert "Resuming after step 4 of 6" in log
     assert torch.load("work/epoch_3.pth")["meta"]["iter"] == 6
 
 
@@ -63,8 +63,8 @@ def test_learning_rate_follows_the_batch(projects, capsys, accumulated, rate):
     options = [f"optim_wrapper.accumulative_counts={accumulated}", "param_scheduler=None"]
     assert projects["retinanet"].train("--no-validate", "--cfg-options", *options) == 0
     log = capsys.readouterr().out
-    assert f"Learning rate {rate} for batch size {2 * accumulated}" in log
-    assert "Epoch(val)" not in log
+    assert f"Learning rate: {rate} for batch size {2 * accumulated}" in log
+    assert "validation:" not in log
     groups = torch.load("work/epoch_2.pth")["optimizer"]["param_groups"]
     assert groups[0]["lr"] == pytest.approx(rate)
 
@@ -156,8 +156,10 @@ def test_missing_data_stops_before_anything_is_built(capsys, name, layout, addre
         (["--pretrained", "absent.pth"], "no checkpoint file at absent.pth"),
         (["--pretrained", "a", "--cfg-options", "load_from=b"], "would replace the --pretrained"),
         (["--launcher", "pytorch"], "needs torchrun"),
+        (["--launcher", "mpi"], "needs mpirun"),
+        (["--patience", 2, "--no-validate"], "this run has none"),
         (["--cfg-options", "default_scope=mmocr"], "default_scope"),
-        (["--cfg-options", "model.type.x=1"], "Cannot read"),
+        (["--cfg-options", "model.type.x=1"], "which has no keys"),
     ],
 )
 def test_bad_arguments_are_named(projects, capsys, arguments, message):

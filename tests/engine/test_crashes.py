@@ -30,7 +30,7 @@ def arm(countdown):
         is_move = event in ("os.rename", "os.remove") and os.path.exists(arguments[0])
         is_write = event == "open" and "w" in str(arguments[1])
         name = str(arguments[0]) if is_move or is_write else ""
-        if (".pth" in name or "last_checkpoint" in name) and due():
+        if (".pth" in name or ".partial" in name or "last_checkpoint" in name) and due():
             die()
     put = LocalBackend.put
     def half_put(self, content, path):
@@ -77,6 +77,7 @@ def test_a_kill_at_any_stage_of_saving_loses_nothing_that_was_saved(projects, mo
         if saved and state not in states:
             states.add(state)
             assert project.train("--resume", *options, work_dir=work_dir) == 0
+            assert not list(work_dir.glob("*.partial"))
             assert "resumed epoch" in max(work_dir.glob("*/*.log")).read_text()
             assert_same_weights(*(weights_of(each / "epoch_2.pth") for each in (work_dir, whole)))
     torch.set_num_threads(before)
@@ -99,7 +100,8 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(projects):
             train(project, options | dict(log_level="ERROR"), hooks=[FillDisk()])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert [path.name for path in Path("work").glob("*.pth*")] == ["epoch_1.pth"]
+    assert [path.name for path in Path("work").glob("epoch*")] == ["epoch_1.pth"]
+    assert not list(Path("work").glob("*.partial"))
     resumed, _ = train(project, options | dict(resume=True))
     assert_same_weights(resumed, train(project, work_dir="whole")[0])
 
@@ -114,7 +116,8 @@ def test_weights_ruined_after_a_finite_loss_are_not_saved(projects, monkeypatch)
 
     with pytest.raises(InputError, match=r"head\.fc\.bias is not finite"):
         train(projects["imagenet"], hooks=[Ruin()])
-    assert [path.name for path in Path("work").glob("*.pth")] == ["epoch_1.pth"]
+    assert [path.name for path in Path("work").glob("*_2.pth")] == []
+    assert Path("work/epoch_1.pth").exists()
 
 
 @pytest.mark.parametrize("left", ["epoch_7.pth", "best_accuracy_top1_epoch_1.pth"])

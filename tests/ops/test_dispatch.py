@@ -39,7 +39,7 @@ def test_the_first_use_is_checked_quietly_and_announced_once(device, log):
     with torch.inference_mode():
         assert_right_answers(device)
     torch.testing.assert_close([state() for state in states], before)
-    assert [line.split(" (")[0] for line in log] == [f"Activations run on fused {device} kernels"]
+    assert [line.split(" (")[0] for line in log] == [f"Kernels: fused, for the {device}"]
 
 
 def test_kernels_that_give_wrong_answers_are_dropped_with_one_line(device, log, monkeypatch):

@@ -208,3 +208,25 @@ def test_inference_follows_a_changed_order():
         for order in (0.2, 0.2, 0.9):
             layer.raw_order.data.fill_(order)
             torch.testing.assert_close(layer(x), plain(layer, x))
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+@pytest.mark.parametrize("kind", ["forward_pre", "forward", "full_backward_pre", "full_backward"])
+def test_no_kind_of_hook_on_a_norm_is_skipped(device, kind, is_global):
+    model = AdaShiftResNet(14, "adashift-b", stem_channels=4, base_channels=4).to(device)
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    seen = set()
+
+    def watch(module, *_):
+        seen.add(module)
+
+    if is_global:
+        handles = [getattr(torch.nn.modules.module, f"register_module_{kind}_hook")(watch)]
+    else:
+        handles = [getattr(norm, f"register_{kind}_hook")(watch) for norm in norms]
+    try:
+        model(torch.randn(2, 3, 64, 64, device=device, requires_grad=True))[-1].sum().backward()
+    finally:
+        for handle in handles:
+            handle.remove()
+    assert seen >= set(norms)
