@@ -36,6 +36,7 @@ from .hooks.curves import CurveHook
 from .hooks.empty_scores import EmptyScoresHook
 from .hooks.finite_loss import FiniteLossHook, require_finite_weights
 from .hooks.frozen_activations import FrozenActivationHook
+from .hooks.late_buffers import LateBuffersHook
 from .hooks.pwlu_warmup import PWLUWarmUpHook
 from .hooks.repeatability import OwedValidationHook, RepeatabilityHook
 from .hooks.single_samples import SingleSampleHook
@@ -57,6 +58,7 @@ _TRAINING_HOOKS = (
     SingleSampleHook,
     TrialValidationHook,
     CurveHook,
+    LateBuffersHook,
 )
 _OUR_HOOKS = dict(CheckpointHook="SafeCheckpointHook", LoggerHook="FirstRankLoggerHook")
 

@@ -39,8 +39,8 @@ def make_brief(logger: MMLogger) -> None:
 
 def say(text: str) -> None:
     """Print above any progress bar. A class's name cannot steer the terminal."""
-    text = _CONTROLS.sub(" ", text)
-    tqdm.write(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    encoding = sys.stdout.encoding or "utf-8"
+    tqdm.write(_CONTROLS.sub(" ", text).encode(encoding, "replace").decode(encoding))
     sys.stdout.flush()
 
 

@@ -116,10 +116,9 @@ train_cfg = dict(max_epochs=1)
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
 def test_mpirun_gives_each_rank_its_device_and_the_run_moves_to_fewer(projects):
     project = projects["imagenet"]
-    naming = "{get_local_rank()}"
-    Path("dump_hook.py").write_text(
-        "from mmengine.dist import get_local_rank" + DUMP_HOOK.replace("{runner.rank}", naming)
-    )
+    # mmengine picks the device by this variable.
+    naming = "{os.environ['LOCAL_RANK']}"
+    Path("dump_hook.py").write_text("import os" + DUMP_HOOK.replace("{runner.rank}", naming))
     Path("config.py").write_text(f"""
 _base_ = {str(project.config)!r}
 custom_imports = dict(imports=["mmadashift", "dump_hook"])

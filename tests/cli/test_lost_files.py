@@ -39,7 +39,7 @@ def test_a_folder_has_one_run_and_the_lock_dies_with_it(projects, capsys):
         assert holder.stdout.readline() == b"locked\n"
         for flags in ([], ["--resume"]):
             assert projects["imagenet"].train(*flags) == 1
-            assert "Another run is training in work" in capsys.readouterr().err
+            assert f"Another run is training in {Path.cwd()}/work" in capsys.readouterr().err
         assert not [path for path in Path("work").glob("*.*") if path.name[0] != "."]
         holder.send_signal(signal.SIGKILL)
         holder.wait()

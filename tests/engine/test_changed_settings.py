@@ -122,7 +122,7 @@ def test_a_best_checkpoint_resumes_at_its_place_in_the_schedule(projects, capsys
         ({}, {"optim_wrapper.paramwise_cfg": None}, "groups them otherwise"),
         ({}, BY_STEP, "counted in epochs"),
         (dict(custom_hooks=[dict(type="EMAHook")]), dict(custom_hooks=[]), "--ema"),
-        (BY_STEP, {"train_dataloader.batch_size": 4}, r"write over work/iter_4\.pth"),
+        (BY_STEP, {"train_dataloader.batch_size": 4}, r"write over .*work/iter_4\.pth"),
     ],
 )
 def test_what_cannot_change_is_refused_by_name(projects, before, after, message):

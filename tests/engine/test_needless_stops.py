@@ -108,10 +108,28 @@ def test_the_object_in_a_refused_file_is_named():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [dict(backend="aot_eager"), True])
+@pytest.mark.parametrize("options", [dict(backend="aot_eager"), True], ids=["traced", "built"])
 def test_a_compiled_model_trains_as_a_plain_one(projects, options):
     project, graphs = projects["imagenet"], torch._dynamo.utils.counters["stats"]
     before = graphs["unique_graphs"]
     compiled, _ = train(project, dict(compile=options))
     assert graphs["unique_graphs"] > before
     torch.testing.assert_close(compiled, train(project, work_dir="plain")[0], atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("update_buffers", [False, True])
+def test_averaging_copes_with_buffers_that_are_filled_late(projects, update_buffers):
+    project = projects["kitti_materials"]
+    train(project, {"model.backbone.act_cfg": dict(type="ReLU6")}, "start")
+    averaging = [dict(type="EMAHook", momentum=0.5, update_buffers=update_buffers)]
+    final, _ = train(
+        project,
+        dict(
+            load_from="start/epoch_2.pth",
+            custom_hooks=averaging + project.whole_config().custom_hooks,
+        ),
+    )
+    saved = torch.load("work/epoch_2.pth")["state_dict"]
+    matched = [key for key in final if key.endswith(("bounds", "sharpness"))]
+    assert saved["backbone.act1.bounds"][1] == 6
+    assert_same_weights({k: saved[k] for k in matched}, {k: final[k] for k in matched})

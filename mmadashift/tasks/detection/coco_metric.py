@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 from typing import Any
 from unittest.mock import patch
 
@@ -25,22 +26,7 @@ from ..class_tables import log_class_table
 _COCO_CAP = 100
 
 
-class _WithClassTable(COCOeval):
-    def summarize(self) -> None:
-        super().summarize()
-        rows = []
-        for index, category in enumerate(self.params.catIds if self.params.useCats else ()):
-            # By IoU threshold and recall. A class without objects has -1.
-            precision = self.eval["precision"][:, :, index, 0, -1]
-            if (precision >= 0).all():
-                name = self.cocoGt.cats[category]["name"]
-                rows.append((name, float(precision.mean()), float(precision[0].mean())))
-        if rows:
-            kind, lowest = self.params.iouType, round(100 * self.params.iouThrs[0])
-            log_class_table([f"{kind} AP", f"AP{lowest}"], rows)
-
-
-class _Uncapped(_WithClassTable):
+class _Uncapped(COCOeval):
     """COCO's mAP counts 100 detections of a class in an image, whatever limit is set."""
 
     def summarize(self) -> None:
@@ -86,17 +72,29 @@ class CheckedCocoMetric(CocoMetric):
         results = [(truth, _relabelled(found, places)) for truth, found in results]
         self.img_ids = [truth["img_id"] for truth, _ in results]
         if self.format_only or any(len(found["labels"]) for _, found in results):
-            # mmdet has no option for the class that it evaluates with.
-            evaluation = _Uncapped if self._is_crowded else _WithClassTable
-            with (
-                patch.object(coco_metric, "COCOeval", evaluation),
-                contextlib.redirect_stdout(io.StringIO()) as printed,
-            ):
-                scores = super().compute_metrics(results)
-            print_log(printed.getvalue(), "current")
-            return scores
+            return self._evaluate(results)
         items = self.metric_items or ["mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l"]
+        logging.getLogger("mmadashift").info("Nothing was detected, so every class scores 0.")
         return {f"{metric}_{item}": 0.0 for metric in self.metrics for item in items}
+
+    def _evaluate(self, results: list[Any]) -> dict[str, float]:
+        """pycocotools' report goes to the log, and a table of the classes follows it."""
+        evaluations = []
+
+        def evaluation(*arguments: Any) -> COCOeval:
+            evaluations.append((_Uncapped if self._is_crowded else COCOeval)(*arguments))
+            return evaluations[-1]
+
+        # mmdet has no option for the class that it evaluates with.
+        with (
+            patch.object(coco_metric, "COCOeval", evaluation),
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+        ):
+            scores = super().compute_metrics(results)
+        print_log(printed.getvalue(), "current")
+        for each in (each for each in evaluations if each.params.useCats):
+            _log_classes(each)
+        return scores
 
 
 class FolderCocoMetric(CheckedCocoMetric):
@@ -111,6 +109,17 @@ class FolderCocoMetric(CheckedCocoMetric):
     def read_content(self) -> Annotations:
         folder = read_boxes(self.ann_file)
         return as_coco(folder, folder.select(self.split, self.held_out))
+
+
+def _log_classes(evaluation: COCOeval) -> None:
+    params, rows = evaluation.params, []
+    for index, category in enumerate(params.catIds):
+        # By IoU threshold and recall. A class without objects has -1.
+        precision = evaluation.eval["precision"][:, :, index, 0, -1]
+        if (precision >= 0).all():
+            name = evaluation.cocoGt.cats[category]["name"]
+            rows.append((name, float(precision.mean()), float(precision[0].mean())))
+    log_class_table([f"{params.iouType} AP", f"AP{round(100 * params.iouThrs[0])}"], rows)
 
 
 def _relabelled(found: dict[str, Any], places: dict[int, int]) -> dict[str, Any]:
