@@ -195,14 +195,16 @@ class AdaShiftRunner(Runner):
         self.resumption = Resumption(self, source) if source else None
 
     def _maybe_compile(self, target: str) -> None:
-        """Compile the model alone.
+        """Compile the model's training pass alone.
 
-        mmengine compiles the whole step. Its schedulers wrap the optimiser's `step` in a closure
-        over a weak reference, which torch's compiler fails to trace.
+        mmengine compiles the optimiser's step too, and torch's compiler fails on the ConfigDicts
+        that mmengine makes of the parameter groups.
         """
         if (options := self.cfg.get("compile")) not in (None, False):
             model = self._bare_model()
-            model.forward = torch.compile(model.forward, **({} if options is True else options))
+            eager = model.forward
+            compiled = torch.compile(eager, **({} if options is True else options))
+            model.forward = lambda *a, **k: (compiled if model.training else eager)(*a, **k)
             logger.info("The model is compiled, so the first steps are slow.")
 
     def _release_workers(self) -> None:
