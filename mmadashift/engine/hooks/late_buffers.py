@@ -7,9 +7,9 @@ from mmengine.runner import Runner
 
 
 class LateBuffersHook(Hook):
-    """The copy is made before the weights are loaded, and pairs the buffers by their order.
+    """The copy is made before the data is read, and pairs the buffers by their order.
 
-    A layer gets its bounds from the loaded weights, and a loss its class weights from the data.
+    A loss gets its class weights after that.
     """
 
     priority = "VERY_HIGH"
