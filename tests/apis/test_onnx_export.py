@@ -9,6 +9,7 @@ from mmadashift import Activation, AdaShift
 from mmadashift.activations.schemes import SCHEMES
 from mmadashift.apis import onnx_export
 from mmadashift.backbones.building import build_model
+from mmadashift.files import write_text
 
 from ..sampling import slow_except
 from ..stock import stock_config
@@ -89,7 +90,7 @@ def test_a_file_that_differs_is_not_written(projects, monkeypatch, capsys):
         "named",
         lambda self, x: dict(logits=named(self, x)["logits"] + int(x.shape[2])),
     )
-    Path("model.onnx").write_text("earlier")
+    write_text(Path("model.onnx"), "earlier")
     assert export(projects["imagenet"].whole_config())[1] == 1
     assert "shape (1, 3, 121, 97), and was not written" in capsys.readouterr().err
     assert Path("model.onnx").read_text() == "earlier"

@@ -33,7 +33,7 @@ def test_test_repeats_the_last_validation_and_draws_every_image(project):
     validated = last_record(next(project.checkpoint.parent.glob("*/vis_data/scalars.json")))
     for name in METRICS[project.task]:
         assert tested[name] == validated[name]
-    drawn = sorted(path.name for path in Path("shown").iterdir())
+    drawn = sorted(path.name for path in Path("shown").glob("[!.]*"))
     assert drawn == [f"{image.stem}_drawn.png" for image in project.val_images]
 
 

@@ -74,7 +74,7 @@ def test_one_command_trains_and_the_others_follow(name, capsys):
     assert train(config, root, "--lr", 0.001, "--seed", 3) == 0
     log = capsys.readouterr().out
     assert summary in log
-    assert "Learning rate 0.001." in log
+    assert "Learning rate: 0.001 for" in log
     meta = torch.load("work/epoch_1.pth")["meta"]
     assert (list(meta["dataset_meta"]["classes"]), meta["seed"]) == (classes, 3)
     held_out = Path("work/validation_split.txt").read_text().split()
@@ -212,7 +212,7 @@ def test_a_run_that_would_fail_or_mislead_stops_before_its_first_step(
 
 def test_a_head_with_too_few_outputs_is_named(projects, capsys):
     assert projects["imagenet"].train("--cfg-options", "model.head.num_classes=3") == 1
-    assert "Set model.head.num_classes=1000" in capsys.readouterr().err
+    assert "--cfg-options model.head.num_classes=1000" in capsys.readouterr().err
 
 
 def test_the_work_folder_must_lie_outside_the_data(capsys):

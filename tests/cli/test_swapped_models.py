@@ -143,6 +143,6 @@ def test_a_swapped_classifier_is_exported_and_drawn(name, projects, tmp_path):
     project = prepare(name, projects, tmp_path)
     assert train(*B) == 0
     assert run("visualize", "stock.py", latest(), project.val_images[0], *B) == 0
-    assert len(list(Path("activations").iterdir())) >= 2
+    assert len(list(Path("activations").glob("*.png"))) >= 2
     if name != "vit":  # The stock ViT does not export for any size either.
         assert run("export", "stock.py", latest(), "model.onnx", *B) == 0

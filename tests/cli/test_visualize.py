@@ -17,7 +17,7 @@ from ..tiny import BACKBONE, run
 
 
 def written():
-    return sorted(path.name.partition("_")[2] for path in Path("activations").iterdir())
+    return sorted(path.name.partition("_")[2] for path in Path("activations").glob("[!.]*"))
 
 
 def test_each_task_draws_on_the_image_that_the_network_saw(project, monkeypatch):

@@ -112,7 +112,7 @@ def test_a_full_recipe_is_as_written(name):
     )
 
 
-def test_a_run_uses_the_given_rate_and_the_fitted_schedule(projects, capsys):
+def test_a_run_uses_the_given_rate_and_the_fitted_schedule(projects):
     options = ["--epochs", 3, "--lr", 0.004, "--cfg-options", "default_hooks.logger.interval=1"]
     Path("mine.py").write_text(
         projects["retinanet"].config.read_text().replace("recipe_length = None", "")
@@ -121,7 +121,9 @@ def test_a_run_uses_the_given_rate_and_the_fitted_schedule(projects, capsys):
         run("train", "mine.py", *projects["retinanet"].arguments("work"), "--no-validate", *options)
         == 0
     )
-    rates = re.findall(r"Epoch\(train\).* lr: (\S+)", capsys.readouterr().out)
+    rates = re.findall(
+        r"Epoch\(train\).* lr: (\S+)", next(Path("work").glob("*/*.log")).read_text()
+    )
     assert list(map(float, rates)) == pytest.approx([4e-3] * 4 + [4e-4] * 2)
 
 

@@ -39,7 +39,7 @@ def tiny_batch(scope):
             sample.gt_instances.labels.zero_()
         return batch
     if scope == "mmseg":
-        label = PixelData(data=torch.randint(3, (1, 32, 32)))
+        label = PixelData(data=torch.randint(2, (1, 32, 32)))
         samples = [SegDataSample(gt_sem_seg=label.clone()) for _ in range(2)]
     else:
         samples = [DataSample().set_gt_label(label) for label in range(2)]

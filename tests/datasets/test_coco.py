@@ -180,7 +180,7 @@ def test_named_classes_need_their_number(projects, capsys):
         projects["retinanet"], "train_dataloader['dataset']['metainfo'] = dict(classes=['disc'])"
     )
     assert run("train", "config.py", "--data-root", "data") == 1
-    assert "Set model.bbox_head.num_classes=1" in capsys.readouterr().err
+    assert "--cfg-options model.bbox_head.num_classes=1" in capsys.readouterr().err
 
 
 def test_a_checkpoint_refuses_its_classes_in_another_order(projects, capsys):

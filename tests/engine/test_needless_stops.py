@@ -122,13 +122,7 @@ def test_averaging_copes_with_buffers_that_are_filled_late(projects, update_buff
     project = projects["kitti_materials"]
     train(project, {"model.backbone.act_cfg": dict(type="ReLU6")}, "start")
     averaging = [dict(type="EMAHook", momentum=0.5, update_buffers=update_buffers)]
-    final, _ = train(
-        project,
-        dict(
-            load_from="start/epoch_2.pth",
-            custom_hooks=averaging + project.whole_config().custom_hooks,
-        ),
-    )
+    final, _ = train(project, dict(load_from="start/epoch_2.pth", custom_hooks=averaging))
     saved = torch.load("work/epoch_2.pth")["state_dict"]
     matched = [key for key in final if key.endswith(("bounds", "sharpness"))]
     assert saved["backbone.act1.bounds"][1] == 6

@@ -61,7 +61,7 @@ def test_a_stack_without_the_kernels_packages_takes_the_plain_path(log, monkeypa
 
 def test_the_switch(log, monkeypatch):
     plain(assert_right_answers, "cpu")
-    assert log == ["Activations run as plain PyTorch, since MMADASHIFT_FUSED=0."]
+    assert log == ["Kernels: plain PyTorch, since MMADASHIFT_FUSED=0."]
     monkeypatch.setenv("MMADASHIFT_FUSED", "off")
     with pytest.raises(InputError, match="must be 0 or 1"):
         assert_right_answers("cpu")
@@ -72,7 +72,7 @@ def test_training_logs_the_path_once(projects, log, monkeypatch, tmp_path):
     monkeypatch.delattr(logging.getLogger("mmadashift"), "handle")
     assert projects["imagenet"].train() == 0
     (file,) = tmp_path.glob("work/*/*.log")
-    assert file.read_text().count("Activations run on fused") == 1
+    assert file.read_text().count("Kernels: fused") == 1
 
 
 @pytest.mark.slow
