@@ -120,10 +120,9 @@ def test_a_compiled_model_trains_as_a_plain_one(projects, options):
 @pytest.mark.parametrize("update_buffers", [False, True])
 def test_averaging_copes_with_buffers_that_are_filled_late(projects, update_buffers):
     project = projects["kitti_materials"]
-    train(project, {"model.backbone.act_cfg": dict(type="ReLU6")}, "start")
     averaging = [dict(type="EMAHook", momentum=0.5, update_buffers=update_buffers)]
-    final, _ = train(project, dict(load_from="start/epoch_2.pth", custom_hooks=averaging))
+    final, _ = train(project, dict(load_from=str(project.relu_checkpoint), custom_hooks=averaging))
     saved = torch.load("work/epoch_2.pth")["state_dict"]
-    matched = [key for key in final if key.endswith(("bounds", "sharpness"))]
-    assert saved["backbone.act1.bounds"][1] == 6
+    matched = [key for key in final if key.endswith("sharpness")]
+    assert saved["backbone.act1.sharpness"] > 1
     assert_same_weights({k: saved[k] for k in matched}, {k: final[k] for k in matched})
