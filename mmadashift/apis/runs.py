@@ -11,7 +11,6 @@ from mmengine.registry import RUNNERS
 
 from ..config.preparation import Prepared
 from ..engine.hooks.progress import ProgressHook
-from ..engine.terminal import logging_library_warnings
 from ..files import writing
 from .pictures import PictureHook
 
@@ -50,7 +49,7 @@ def _runner(prepared: Prepared, verbose: bool) -> Iterator[Any]:
         yield RUNNERS.build(cfg)
         return
     cfg.brief_terminal = True
-    with logging_library_warnings(), closing(ProgressHook()) as progress:
+    with closing(ProgressHook()) as progress:
         runner = RUNNERS.build(cfg)
         runner.register_hook(progress)
         yield runner

@@ -4,7 +4,7 @@ import argparse
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 
 from mmengine.logging import MMLogger
@@ -13,7 +13,7 @@ from ..config.options import Options, Purpose
 from ..config.preparation import Prepared, prepare
 from ..config.reading import read_config
 from ..config.unknown_options import naming_unknown_options
-from ..engine.terminal import make_brief
+from ..engine.terminal import logging_library_warnings, make_brief
 from ..errors import InputError
 from .key_values import KeyValues
 
@@ -120,12 +120,14 @@ def options_from(args: argparse.Namespace, purpose: Purpose) -> Options:
 @contextmanager
 def prepared_for(purpose: Purpose, args: argparse.Namespace) -> Iterator[Prepared]:
     """Inside, an option of the config that its class does not take is reported by name."""
-    if not vars(args).get("verbose"):
+    is_brief = not vars(args).get("verbose")
+    if is_brief:
         # The one that serves until a runner makes its own.
         make_brief(MMLogger.get_current_instance())
-    prepared = prepare(read_config(args.config), options_from(args, purpose))
-    with naming_unknown_options(prepared.cfg):
-        yield prepared
+    with logging_library_warnings() if is_brief else nullcontext():
+        prepared = prepare(read_config(args.config), options_from(args, purpose))
+        with naming_unknown_options(prepared.cfg):
+            yield prepared
 
 
 def join_launcher(args: argparse.Namespace) -> None:
