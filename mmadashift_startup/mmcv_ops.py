@@ -48,7 +48,7 @@ def softnms(
 ) -> Tensor:
     """Take the best box, lower the scores of those that overlap it, and repeat."""
     # In NumPy, whose steps cost less than torch's on so few numbers.
-    corners = boxes.detach().float().numpy() + np.float32([0, 0, offset, offset])
+    corners = boxes.detach().float().numpy() + np.array([0, 0, offset, offset], np.float32)
     areas = (corners[:, 2:] - corners[:, :2]).prod(1)
     left, current = np.arange(len(boxes)), scores.detach().float().numpy()
     kept, final_scores = [], []
