@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..errors import InputError, suggest
-from ..ops.branches import Branch
-from ..ops.fused.jobs import GATE
+from ..ops.branches import Branch, has_hooks
+from ..ops.fused.plan import GATE, GLOBAL, MERGING_MODULE, MODULE, ZERO
 from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel, pool_patches, spread_patches
 from ..ops.precision import widen, without_autocast
@@ -52,6 +52,8 @@ class AdaShift(Activation):
     bounds: Tensor | None
     # At a site of Hardswish: 1 if the sigmoid has given way to its straight ramp.
     ramp: Tensor | None
+    # Is shown each Δ. Unlike a hook on the shift, it leaves the layer on the fused path.
+    observer: Callable[[Tensor], None] | None = None
 
     def __init__(
         self,
@@ -92,7 +94,7 @@ class AdaShift(Activation):
 
     @property
     def has_kernel(self) -> bool:  # type: ignore[override]
-        return self.prototype in (None, "CG1") and type(self.gate) is SigmoidGate
+        return self.prototype in (None, "CG1") and type(self._modules["gate"]) is SigmoidGate
 
     @property
     def signature(self) -> str:
@@ -133,21 +135,31 @@ class AdaShift(Activation):
         x = widen(x)
         return self._bounded(x, self.opening(sharpness * x + shift))
 
-    def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
-        constants = {name: held.float() for name, held in self._matched().items()}
-        if self.shift is None:
-            zero = self.sharpness.new_zeros(())
-            return Pointwise(GATE, lambda _: zero, constants=constants)
+    def pointwise(self, branches: Sequence[Branch]) -> Pointwise | None:
+        shift, buffers = self._modules.get("shift"), self._buffers
+        constants = [buffers["sharpness"], buffers["bounds"], buffers["ramp"]]
+        if constants[0].dtype != torch.float32:
+            constants = [None if held is None else held.float() for held in constants]
+        if shift is None:
+            return Pointwise(GATE, ZERO, (), constants)
+        # What a hook takes from the shift may reach the loss, and the site's graph is closed.
+        if has_hooks(shift) or any(map(has_hooks, shift._modules.values())):
+            return None
+        simple = as_simple(shift)
+        if simple and simple.affine is None:
+            return Pointwise(GATE, GLOBAL, simple[:2], constants, simple, observer=self.observer)
         # The site outlives this call, and must not keep the maps alive.
-        shift, convs = self.shift, self._convs(branches)
-        simple = None if torch.is_grad_enabled() else as_simple(shift, branches[0].features.device)
+        convs = self._convs(branches)
+        owners = [shift, *filter(None, convs if self.needs_conv else ())]
         return Pointwise(
             GATE,
-            lambda means: shift(*means, *convs),
-            shift.grid,
-            self.needs_shortcut,
+            MERGING_MODULE if self.needs_shortcut else MODULE,
+            list({id(each): each for owner in owners for each in owner.parameters()}.values()),
+            constants,
             simple,
-            constants=constants,
+            lambda *means: shift(*means, *convs),
+            shift.grid,
+            observer=self.observer,
         )
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
@@ -167,7 +179,10 @@ class AdaShift(Activation):
         shifts = []
         for shift in filter(None, (self.shift, self.second_shift)):
             means = [pool_patches(source, shift.grid) for source in sources]
-            shifts.append(spread_patches(shift(*means, *self._convs(branches)), x, shift.grid))
+            values = shift(*means, *self._convs(branches))
+            if self.observer and shift is self.shift:
+                self.observer(values)
+            shifts.append(spread_patches(values, x, shift.grid))
         return shifts
 
     def terms(self, x: Tensor, shifts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..ops.branches import Branch, add_branches
-from ..ops.fused.dispatch import may_fuse, try_fused
+from ..ops.fused.dispatch import try_fused
 from ..ops.fused.site import Pointwise
 from ..ops.precision import widen, without_autocast
 from ..version import release_of
@@ -55,8 +55,8 @@ class Activation(nn.Module):
         """The activation of a map in at least single precision."""
         raise NotImplementedError
 
-    def pointwise(self, branches: Sequence[Branch]) -> Pointwise:
-        """The same function for the fused kernels, in a layer that `has_kernel`."""
+    def pointwise(self, branches: Sequence[Branch]) -> Pointwise | None:
+        """The same function for the kernels, in a layer that `has_kernel`. None if not just now."""
         raise NotImplementedError
 
     def forward(self, x: Tensor | Branch, shortcut: Tensor | Branch | None = None) -> Tensor:
@@ -72,10 +72,8 @@ class Activation(nn.Module):
         if self.stand_in is not None:
             return self.stand_in(add_branches(main, other))
         branches = [main] if other is None else [main, other]
-        if self.has_kernel and may_fuse(*(branch.features for branch in branches)):
-            fused = try_fused(branches, self.pointwise(branches))
-            if fused is not None:
-                return fused
+        if self.has_kernel and (fused := try_fused(branches, self.pointwise)) is not None:
+            return fused
         return self.activate(main, other)
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:

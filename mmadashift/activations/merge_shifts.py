@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..ops.attention import mix
+from ..ops.attention import mix, standardize
 from ..ops.exporting import split_axis
 from .base import filled
 from .shifts import AttentionShift, Shift
-from .token_layers import ChannelNorm, standardize
+from .token_layers import ChannelNorm
 
 
 class MergeShift(Shift):

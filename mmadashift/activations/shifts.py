@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..ops.branches import has_hooks
+from ..ops.attention import NORM_EPS
 from ..ops.fused.dispatch import attend_anywhere
-from ..ops.fused.jobs import SimpleShift
+from ..ops.fused.plan import SimpleShift
 from ..ops.precision import widen
-from .token_layers import NORM_EPS, ChannelNorm, Projection, largest_divisor, standardize
+from .token_layers import ChannelNorm, Projection, largest_divisor
 
 
 class Shift(nn.Module):
@@ -101,11 +101,11 @@ class AttentionShift(Shift):
         return f"{super().signature} heads={self.heads}"
 
     def forward(self, tokens: Tensor) -> Tensor:
-        mixed = attend_anywhere(standardize(tokens), self.affine().to(tokens.dtype), self.heads)
+        mixed = attend_anywhere(tokens, self.affine().to(tokens.dtype), self.heads)
         return self.out_norm(self.projection(mixed))
 
     def affine(self) -> Tensor:
-        """The three norms' parameters in the form that `ops.attention.attend` takes."""
+        """The three norms' parameters in the form that `attend_standardised` takes."""
         q, k, v = self.q_norm, self.k_norm, self.v_norm
         # The keys' gain moves to the queries. Their bias adds the same to all of a query's
         # scores, so its gradient is 0; distributed training still needs it to have one.
@@ -117,15 +117,16 @@ class AttentionShift(Shift):
         return f"grid={self.grid}, heads={self.heads}"
 
 
-def as_simple(shift: Any, device: torch.device) -> SimpleShift | None:
+def as_simple(shift: Any) -> SimpleShift | None:
     """The shift as a kernel can compute it in the module's place, if one can."""
-    if type(shift) not in (GlobalShift, AttentionShift):
+    is_global = type(shift) is GlobalShift
+    if not (is_global or (type(shift) is AttentionShift and not torch.is_grad_enabled())):
         return None
-    norm = shift.out_norm
-    gain = norm.weight
-    is_plain = norm.standardize and isinstance(shift.projection, nn.Identity)
-    is_ready = gain.dtype == torch.float32 and gain.device == device
-    if not (is_plain and is_ready) or has_hooks(shift) or has_hooks(norm):
+    # A module's own look-up of each would take longer than a launch.
+    norm, projection = shift._modules["out_norm"], shift._modules["projection"]
+    gain, bias = norm._parameters.get("weight"), norm._parameters.get("bias")
+    is_plain = type(norm) is ChannelNorm and norm.standardize and type(projection) is nn.Identity
+    if not is_plain or gain is None or bias is None or gain.dtype != torch.float32:
         return None
-    attention = () if type(shift) is GlobalShift else (shift.affine(), shift.heads)
-    return SimpleShift(gain, norm.bias, NORM_EPS, *attention)
+    attention = () if is_global else (shift.affine(), shift.heads)
+    return SimpleShift(gain, bias, NORM_EPS, *attention)

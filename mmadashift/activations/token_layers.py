@@ -7,19 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..ops.exporting import is_exporting, split_axis
+from ..ops.attention import NORM_EPS
+from ..ops.exporting import split_axis
 from .base import filled
-
-NORM_EPS = 1e-6
-
-
-def standardize(tokens: Tensor) -> Tensor:
-    count = int(tokens.shape[-1])
-    # ONNX's operator needs a gain, which torch 2.1 does not supply.
-    gain, bias = (
-        (tokens.new_ones(count), tokens.new_zeros(count)) if is_exporting() else (None, None)
-    )
-    return functional.layer_norm(tokens, (count,), gain, bias, eps=NORM_EPS)
 
 
 def largest_divisor(number: int, at_most: int) -> int:

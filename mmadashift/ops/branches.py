@@ -63,7 +63,7 @@ def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
     return norm(x)
 
 
-def spans_ranks(norm: nn.Module) -> bool:
+def spans_ranks(norm: nn.Module | None) -> bool:
     return (
         isinstance(norm, nn.SyncBatchNorm)
         and torch.distributed.is_initialized()

@@ -21,3 +21,6 @@ def split_axis(x: Tensor, axis: int, parts: int) -> Tensor:
     """`unflatten` into `parts` and the rest. Torch's own export of it fixes the other sizes."""
     sizes = list(x.shape)
     return x.reshape(*sizes[:axis], parts, int(sizes[axis]) // parts, *sizes[axis + 1 :])
+
+
+is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)

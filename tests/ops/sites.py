@@ -94,7 +94,7 @@ def assert_fused_equals_plain(site, inputs, device, tolerance=2e-4):
         copy.deepcopy(site).double(), [x.double() for x in inputs], upstream.double()
     )
     actual, y = results(site.to(device), [x.to(device) for x in inputs], upstream.to(device))
-    assert "_Activate" in y.grad_fn.name(), "the fused path did not run"
+    assert "FusedSite" in y.grad_fn.name(), "the fused path did not run"
     assert y.dtype == inputs[0].dtype
     for name, value in expected.items():
         error = (actual[name].cpu() - value).abs().max() / value.abs().max().clamp(min=1)

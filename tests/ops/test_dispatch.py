@@ -5,7 +5,8 @@ import torch
 
 from mmadashift import AdaShiftB
 from mmadashift.errors import InputError
-from mmadashift.ops.fused import dispatch
+from mmadashift.ops.fused import dispatch, passes
+from mmadashift.ops.fused.plan import OF_NORM_BIAS
 
 from ..tiny import run_python
 from .sites import plain
@@ -43,9 +44,14 @@ def test_the_first_use_is_checked_quietly_and_announced_once(device, log):
 
 
 def test_kernels_that_give_wrong_answers_are_dropped_with_one_line(device, log, monkeypatch):
-    backend = __import__(dispatch.BACKENDS[device], fromlist=["unfold"])
-    unfold = backend.unfold
-    monkeypatch.setattr(backend, "unfold", lambda job: (unfold(job), job.bias_gradient.mul_(1.1)))
+    finish = passes.finish_backward
+
+    def spoilt(*arguments):
+        *of_maps, gradients = finish(*arguments)
+        gradients[OF_NORM_BIAS] *= 1.1
+        return *of_maps, gradients
+
+    monkeypatch.setattr(passes, "finish_backward", spoilt)
     assert_right_answers(device)
     (line,) = log
     assert "plain PyTorch" in line
@@ -85,7 +91,7 @@ from mmadashift import AdaShiftB
 with event.install_recorder("numba:compile") as compilations:
     for size in SIZES:
         y = AdaShiftB(size)(torch.randn(2, size, size, 9, requires_grad=True))
-        assert "_Activate" in y.grad_fn.name()
+        assert "FusedSite" in y.grad_fn.name()
         y.sum().backward()
 print(len(compilations.buffer))
 """

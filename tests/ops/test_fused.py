@@ -134,6 +134,7 @@ def test_a_second_backward_pass_repeats_the_first_exactly(device, layer):
 
 def test_a_loss_on_the_shift_alone(device):
     site, shifts = Site("b", 5).to(device), []
+    site(torch.randn(2, 5, 3, 4, device=device))
     site.layer.shift.register_forward_hook(lambda module, tokens, shift: shifts.append(shift))
     x = torch.randn(2, 5, 3, 4, device=device, requires_grad=True)
     site(x), plain(site, x)

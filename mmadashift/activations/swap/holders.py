@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...errors import InputError
 from ...ops.branches import Branch, add_branches
-from ...ops.fused.dispatch import is_compiling
+from ...ops.exporting import is_compiling
 from ..base import Activation
 
 # A function's name, a line in it, and the number of channels there.

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...activations.adashift import AdaShift
 from ...activations.fractional import FractionalActivation
@@ -30,18 +30,18 @@ class ActivationLogHook(Hook):
             if isinstance(layer, FractionalActivation):
                 self._values[f"order/{name}"] = layer.order.detach().mean()
             elif isinstance(layer, AdaShift) and layer.shift is not None:
-                record = partial(self._record, f"shift/{name}")
-                self._watches.append(layer.shift.register_forward_hook(record))
+                layer.observer = partial(self._record, f"shift/{name}")
+                self._watches.append(layer)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         while self._watches:
-            self._watches.pop().remove()
+            self._watches.pop().observer = None
         if self._values:
             scalars = {name: value.item() for name, value in self._values.items()}
             runner.visualizer.add_scalars(scalars, step=runner.iter + 1)
             self._values.clear()
 
-    def _record(self, name: str, module: nn.Module, inputs: Any, shift: Tensor) -> None:
+    def _record(self, name: str, shift: Tensor) -> None:
         self._values[name] = shift.detach().float().square().mean().sqrt()

@@ -1,4 +1,5 @@
 """Norm, shortcut sum, pooling and activation in the passes that BatchNorm alone would make.
 
-`site` holds the algorithm. It runs on a backend, `cpu` or `cuda`, which does the jobs in `jobs`.
+`site` is the autograd function, `passes` the order of its kernels, and `plan` what they are.
+The backends `cpu` and `cuda` each have every kernel.
 """

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -12,16 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ..attention import attend
-from ..branches import Branch
-from .jobs import Backend
+from ..attention import attend_standardised
+from ..branches import Branch, spans_ranks
+from ..exporting import is_compiling
+from .plan import Backend
 from .self_check import ATTENTION, Variant, check
 from .site import Pointwise, memory_format_of, run_fused
 
 SWITCH = "MMADASHIFT_FUSED"
 BACKENDS = dict(cpu="mmadashift.ops.fused.cpu.backend", cuda="mmadashift.ops.fused.cuda.backend")
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)
 
 _failed_devices: set[str] = set()
 
@@ -33,32 +33,52 @@ def is_recording() -> bool:
     return is_compiling() or torch.jit.is_tracing()
 
 
-def may_fuse(*tensors: Tensor) -> bool:
+def may_fuse(x: Tensor, other: Tensor | None = None) -> bool:
     """False where something records torch's operators, which the kernels would bypass."""
     return (
         not is_recording()
-        and all(_is_ordinary(x, tensors[0]) for x in tensors)
+        and _is_ordinary(x)
+        and (
+            other is None
+            or (_is_ordinary(other) and other.shape == x.shape and other.device == x.device)
+        )
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._are_functorch_transforms_active()
         and _is_switched_on()
     )
 
 
-def try_fused(branches: Sequence[Branch], pointwise: Pointwise) -> Tensor | None:
-    """Activate the sum of the branches, or return None if their device has no working kernels."""
+def try_fused(
+    branches: Sequence[Branch], describe: Callable[[Sequence[Branch]], Pointwise | None]
+) -> Tensor | None:
+    """Activate the sum of the branches, or return None if the kernels cannot."""
     x = branches[0].features
-    variant = Variant(x.device, pointwise.op, pointwise.grid or 1, x.dtype, memory_format_of(x))
-    backend = _working_backend(variant)
+    if not may_fuse(x, branches[1].features if len(branches) == 2 else None):
+        return None
+    # A rank without samples must still join the others' collective.
+    if not x.numel() and not (x.shape[2:].numel() and any(spans_ranks(b.norm) for b in branches)):
+        return None
+    if (pointwise := describe(branches)) is None:
+        return None
+    variant = (
+        x.device,
+        pointwise.curve,
+        pointwise.source,
+        pointwise.grid,
+        x.dtype,
+        memory_format_of(x),
+    )
+    backend = _working_backend(*variant)
     return None if backend is None else run_fused(backend, branches, pointwise)
 
 
 def attend_anywhere(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
-    """`ops.attention.attend`, on the device's kernels if it has working ones."""
+    """`attend_standardised`, on the device's kernels if it has working ones."""
     if may_fuse(tokens) and tokens.dtype == torch.float32 and affine.device == tokens.device:
-        backend = _working_backend(Variant(tokens.device, ATTENTION))
+        backend = _working_backend(tokens.device, ATTENTION) if tokens.numel() else None
         if backend is not None:
             return backend.attend(tokens.contiguous(), affine.contiguous(), heads)
-    return attend(tokens, affine, heads)
+    return attend_standardised(tokens, affine, heads)
 
 
 def has_failed(device: torch.device) -> bool:
@@ -83,14 +103,8 @@ def fused_kernels(enabled: bool) -> Iterator[None]:
         os.environ[SWITCH] = before
 
 
-def _is_ordinary(x: Tensor, like: Tensor) -> bool:
-    return (
-        type(x) in (Tensor, nn.Parameter)
-        and x.dtype in _DTYPES
-        and x.device.type in BACKENDS
-        and (x.shape, x.device) == (like.shape, like.device)
-        and x.numel() > 0
-    )
+def _is_ordinary(x: Tensor) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and x.dtype in _DTYPES and (x.is_cuda or x.is_cpu)
 
 
 def _is_switched_on() -> bool:
@@ -102,12 +116,13 @@ def _is_switched_on() -> bool:
     return setting == "1"
 
 
-def _working_backend(variant: Variant) -> Backend | None:
-    return None if has_failed(variant.device) else _first_use(variant)
+def _working_backend(*variant: Any) -> Backend | None:
+    return None if _failed_devices and has_failed(variant[0]) else _first_use(*variant)
 
 
 @cache
-def _first_use(variant: Variant) -> Backend | None:
+def _first_use(*fields: Any) -> Backend | None:
+    variant = Variant(*fields)
     device = variant.device.type
     try:
         backend = checked_backend(variant)

@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from ..curve_tables import tabulate
-from . import jobs
+from .plan import PARAMETER, POWER, TABLE
 from .site import Pointwise
 
 
 def power(order: Tensor) -> Pointwise:
     return Pointwise(
-        jobs.POWER,
-        lambda _: order,
+        POWER,
+        PARAMETER,
+        [order.float().contiguous()],
         table=lambda a: torch.lgamma(2 - a).neg_().exp_(),
         table_slope=lambda a: torch.digamma(2 - a),
     )
@@ -30,8 +31,9 @@ def curve(order: Tensor, basis: Tensor, memo: list[Tensor]) -> Pointwise:
         return values
 
     return Pointwise(
-        jobs.CURVE,
-        lambda _: order,
+        TABLE,
+        PARAMETER,
+        [order.float().contiguous()],
         table=table,
         table_slope=lambda a: tabulate(basis[1], a, torch.float32),
     )

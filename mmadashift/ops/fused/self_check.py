@@ -5,24 +5,26 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from ..attention import attend
+from ..attention import NORM_EPS, attend_standardised
 from ..branches import Branch, add_branches
 from ..curve_tables import curve_basis
 from ..fractional import fractional_curve, fractional_relu
 from ..patches import pool_patches, spread_patches
-from . import fractional, jobs
-from .jobs import Backend
+from . import fractional
+from .plan import GATE, GLOBAL, MODULE, POWER, Backend, SimpleShift
 from .site import Pointwise, run_fused
 
-# In place of a sweep's op: the attention among tokens.
+# In place of a curve: the attention among tokens.
 ATTENTION = -1
 _SHAPE = (2, 32, 8, 9)
 
 
 class Variant(NamedTuple):
     device: torch.device
-    op: int = jobs.GATE
+    curve: int = GATE
+    source: int = GLOBAL
     grid: int = 1
     dtype: torch.dtype = torch.float32
     memory_format: torch.memory_format = torch.contiguous_format
@@ -32,7 +34,10 @@ def check(backend: Backend, variant: Variant) -> None:
     """Raise unless outputs, gradients and running statistics agree. Uses no global random state."""
     # A new thread has none of the caller's modes: no_grad, autocast, checkpointing's hooks.
     with ThreadPoolExecutor(1) as thread:
-        fused, plain = (thread.submit(_results, b, variant).result() for b in (backend, None))
+        # Twice, since a plan launches its kernels in a quicker way after their first run.
+        _, fused, plain = (
+            thread.submit(_results, b, variant).result() for b in (backend, backend, None)
+        )
     tolerance = max(1e-3, 4 * torch.finfo(variant.dtype).eps)
     for name, expected in plain.items():
         error = (fused[name] - expected).abs().max() / expected.abs().max()
@@ -46,9 +51,9 @@ def _results(backend: Backend | None, variant: Variant) -> dict[str, Tensor]:
     def random(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float32).to(variant.device)
 
-    if variant.op == ATTENTION:
+    if variant.curve == ATTENTION:
         tokens, affine = random(2, 9, 48).requires_grad_(), random(4, 48).requires_grad_()
-        mixed = (backend.attend if backend else attend)(tokens, affine, 2)
+        mixed = (backend.attend if backend else attend_standardised)(tokens, affine, 2)
         gradients = torch.autograd.grad(mixed, (tokens, affine), random(2, 9, 48))
         return dict(
             zip(
@@ -64,7 +69,7 @@ def _results(backend: Backend | None, variant: Variant) -> dict[str, Tensor]:
     ]
     main, shortcut, upstream = maps if backend else [each.float() for each in maps]
     # Fractional ReLU of a high order would magnify rounding errors near 0.
-    parameter = (0.01 if variant.op == jobs.POWER else 1) * random(_SHAPE[1])
+    parameter = (0.01 if variant.curve == POWER else 1) * random(_SHAPE[1])
     leaves = dict(main=main, shortcut=shortcut, parameter=parameter)
     for leaf in leaves.values():
         leaf.requires_grad_()
@@ -80,17 +85,24 @@ def _results(backend: Backend | None, variant: Variant) -> dict[str, Tensor]:
 def _activate(
     backend: Backend | None, variant: Variant, branches: list[Branch], parameter: Tensor
 ) -> Tensor:
-    op, grid = variant.op, variant.grid
-    if op == jobs.GATE:
-        sharpness = parameter.new_full((), 1.5)
-        if backend:
-            constants = dict(sharpness=sharpness)
-            gate = Pointwise(op, lambda tokens: parameter * tokens[0], grid, constants=constants)
-            return run_fused(backend, branches, gate)
-        u = add_branches(*branches)
-        shift = spread_patches(parameter * pool_patches(u, grid), u, grid)
-        return u * torch.sigmoid(sharpness * u + shift)
-    if op == jobs.POWER:
+    grid = variant.grid
+    if variant.curve == GATE:
+        sharpness, bias = parameter.new_full((), 1.5), parameter.detach() - 0.5
+
+        def shift(tokens: Tensor) -> Tensor:
+            return functional.layer_norm(tokens, parameter.shape, parameter, bias, NORM_EPS)
+
+        if not backend:
+            u = add_branches(*branches)
+            return u * torch.sigmoid(
+                sharpness * u + spread_patches(shift(pool_patches(u, grid)), u, grid)
+            )
+        gate = Pointwise(GATE, MODULE, [parameter], (sharpness, None, None), None, shift, grid)
+        if variant.source == GLOBAL:
+            simple = SimpleShift(parameter, bias, NORM_EPS)
+            gate = Pointwise(GATE, GLOBAL, simple[:2], gate.constants, simple)
+        return run_fused(backend, branches, gate)
+    if variant.curve == POWER:
         if backend:
             return run_fused(backend, branches, fractional.power(parameter))
         return fractional_relu(add_branches(*branches), parameter)

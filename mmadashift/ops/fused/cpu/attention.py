@@ -1,4 +1,4 @@
-"""`ops.attention.attend` as one kernel. A task is one sample's head.
+"""`ops.attention.attend_standardised`, with the attention as one kernel. A task is one sample's head.
 
 Torch's batched products reach a small share of the CPU's speed on 49 tokens. Scores are kept as
 (key, query), so that the softmax runs down the rows with a query in each lane.
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...attention import NORM_EPS
 from ..site import refuse_second_order
 from .launch import Kernel, called, inlined, private
 from .pointwise import Vector, exp
@@ -240,12 +241,20 @@ class FusedAttention(torch.autograd.Function):
     def forward(ctx: Any, tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
         ctx.heads = heads
         ctx.save_for_backward(tokens, affine)
-        return _launch(tokens, affine, heads, None, None)
+        return _launch(_standardised(tokens)[0], affine, heads, None, None)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
         refuse_second_order()
         tokens, affine = ctx.saved_tensors
+        standard, *statistics = _standardised(tokens)
         by_sample = affine.new_empty(tokens.shape[0], *affine.shape)
-        of_tokens = _launch(tokens, affine, ctx.heads, upstream.contiguous(), by_sample)
+        of_standard = _launch(standard, affine, ctx.heads, upstream.contiguous(), by_sample)
+        of_tokens, _, _ = torch.ops.aten.native_layer_norm_backward(
+            of_standard, tokens, tokens.shape[2:], *statistics, None, None, [True, False, False]
+        )
         return of_tokens, by_sample.sum(dim=0), None
+
+
+def _standardised(tokens: Tensor) -> tuple[Tensor, ...]:
+    return torch.native_layer_norm(tokens, tokens.shape[2:], None, None, NORM_EPS)

@@ -1,80 +1,134 @@
-"""Hands each job to its Numba kernel."""
+"""Binds each Numba kernel to a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numba
 import torch
 from torch import Tensor
 
-from ..jobs import Banding, Extents, Fold, SimpleShift, Sweep, Unfold
-from . import folds, inference, sweeps
+from ..plan import GLOBAL, KERNELS, Form, Plan, SimpleShift
+from . import inference, norms, tokens, walks
 from .attention import FusedAttention
-from .launch import Kernel
-from .simd import LANES
+from .job import FIELDS, FLOATS, SIZES
+from .launch import Kernel, private
+from .maps import PASSES
+from .simd import BFLOAT16, FLOAT16, FLOAT32
 
 NAME = f"Numba {numba.__version__}"
-_CHANNELS_LAST_BAND = 1024
+_KINDS: dict[torch.dtype, Any] = {
+    torch.float32: FLOAT32,
+    torch.float16: FLOAT16,
+    torch.bfloat16: BFLOAT16,
+}
+_CHANNELS_LAST_BAND = 512
+_INFERENCE = f"x s sharpness bounds ramp {KERNELS['statistics'].partition('shared')[2]} gain bias eps affine heads y element_size"
+attend = FusedAttention.apply
 
 
-def sweep(job: Sweep) -> Sweep:
-    x = job.first
-    samples, channels = x.shape[:2]
-    walk, layout = _plan(job)
-    job = job.with_room_for_sums(layout, parts=layout.bands if walk == sweeps.BANDS else 1)
-    sweeps.sweep_kernel(job.op, x.dtype, walk)(
-        (*job, *layout, samples, channels),
-        tasks=samples * sweeps.tasks_per_sample.py_func(walk, channels, layout.bands),
-        work=x.numel(),
-        scratch=sweeps.scratch_size(layout) if walk == sweeps.PATCHED_PLANES else 0,
-    )
-    return job.with_bands_added(layout)
+def band_size(form: Form) -> int:
+    return _CHANNELS_LAST_BAND if form.is_channels_last else form.shape[2] * form.shape[3]
 
 
-def infer(job: Sweep, norms: Sequence[Any], shift: SimpleShift) -> bool:
-    x, threads = job.first, torch.get_num_threads()
-    samples, channels = x.shape[:2]
-    if samples % threads and samples < 8 * threads:  # Some threads would be left idle.
-        return False
-    walk, layout = _plan(job)
-    fields: list[Any] = [*shift]
-    for norm in (*norms, None)[:2]:
-        fields += (
-            [None] * 5
-            if norm is None
-            else [norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.eps]
+def bind(kernel: str, plan: Plan) -> Callable[..., None]:
+    form, banding, samples, channels = plan.form, plan.banding, plan.samples, plan.channels
+    if kernel not in PASSES:
+        tasks = 1 if hasattr(norms, kernel) else samples
+        work = samples * (plan.patches + banding.bands) * channels
+        return _bound(
+            partial(_small_kernel, kernel), KERNELS[kernel], plan, tasks, work, 3 * channels
         )
-    count = layout.bands * layout.columns if layout.is_patched else 1
-    inference.inference_kernel(x.dtype, walk)(
-        (*fields, *job, *layout, samples, channels, x.element_size(), count, None),
-        tasks=samples,
-        work=x.numel(),
-        scratch=inference.scratch_size(layout, channels, shift.heads),
+    walk = _walk(plan)
+    tasks = samples * walks.tasks_per_sample.py_func(walk, channels, banding.bands)
+    scratch = walks.scratch_size.py_func(walk, banding.bands, banding.width)
+    curve = 0 if kernel in ("moments", "write_gradients") else form.curve
+    compiled = partial(_map_kernel, PASSES.index(kernel), form.dtype, curve, walk)
+    run = _bound(
+        compiled, KERNELS[kernel], plan, tasks, samples * channels * banding.pixels, scratch
     )
+    if kernel != "moments" or not (plan.has_norm and samples):
+        return run
+    # All threads read the pivots.
+    set_pivots = _bound(partial(_pivot_kernel, form.dtype, walk), KERNELS[kernel], plan, 1, 0, 0)
+    return lambda *arguments: set_pivots(*arguments) or run(*arguments)
+
+
+def infer(
+    plan: Plan, operands: Sequence[Any], norms: Sequence[Any], shift: SimpleShift, y: Tensor
+) -> bool:
+    threads, walk = torch.get_num_threads(), _walk(plan)
+    if plan.samples % threads and plan.samples < 8 * threads:  # Some threads would be left idle.
+        return False
+    scratch = inference.scratch_size(walk, plan.banding, plan.patches, plan.channels, shift.heads)
+    run = _bound(
+        partial(_inference_kernel, y.dtype, walk),
+        _INFERENCE,
+        plan,
+        plan.samples,
+        y.numel(),
+        scratch,
+    )
+    run(*operands, *norms, *shift, y, y.element_size())
     return True
 
 
-def fold(job: Fold) -> None:
-    _small_step(folds.fold_kernel(), job)
+def _bound(
+    compiled: Callable[[], Kernel], names: str, plan: Plan, tasks: int, work: int, scratch: int
+) -> Callable[..., Any]:
+    form, places = plan.form, _places(names)
+    sizes = [*plan.banding, plan.samples, plan.channels, plan.patches, form.x_norm, form.s_norm]
+    blank = [*sizes, plan.has_tokens, form.source == GLOBAL, *[0] * (len(FIELDS) - len(SIZES))]
+
+    def run(*arguments: Any) -> None:
+        values = blank.copy()
+        for place, argument in zip(places, arguments, strict=True):
+            values[place] = argument
+        compiled()(values, tasks, work, scratch)
+
+    return run
 
 
-def unfold(job: Unfold) -> None:
-    _small_step(folds.unfold_kernel(), job)
+@cache
+def _places(names: str) -> list[int]:
+    return [FIELDS.index(name) for name in names.split()]
 
 
-def attend(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
-    return FusedAttention.apply(tokens, affine, heads)
+def _walk(plan: Plan) -> int:
+    planes = walks.PATCHED_PLANES if plan.banding.is_patched else walks.WHOLE_PLANES
+    return walks.BANDS if plan.form.is_channels_last else planes
 
 
-def _small_step(kernel: Kernel, job: Fold | Unfold) -> None:
-    sizes = Extents.of(job)
-    work = sizes.channels * (sizes.parts + sizes.samples * sizes.patches)
-    kernel((*job, *sizes), -(-sizes.channels // LANES), work)
+@cache
+def _small_kernel(name: str) -> Kernel:
+    return Kernel(getattr(norms if hasattr(norms, name) else tokens, name), FIELDS, FLOATS)
 
 
-def _plan(job: Sweep) -> tuple[int, Banding]:
-    x = job.first
-    if not x.is_contiguous():
-        return sweeps.BANDS, Banding.of(x, job.grid, _CHANNELS_LAST_BAND)
-    layout = Banding.of(x, job.grid, x.shape[2] * x.shape[3])
-    return sweeps.PATCHED_PLANES if layout.is_patched else sweeps.WHOLE_PLANES, layout
+@cache
+def _pivot_kernel(dtype: torch.dtype, walk: int) -> Kernel:
+    kind, is_channels_last = _KINDS[dtype], walk == walks.BANDS
+
+    def pivots(job: Any, begin: int, end: int, scratch: int) -> None:
+        norms.set_pivots(private(job), kind, is_channels_last)
+
+    return Kernel(pivots, FIELDS, FLOATS, f"{kind.dtype}_{is_channels_last}")
+
+
+@cache
+def _map_kernel(step: int, dtype: torch.dtype, curve: int, walk: int) -> Kernel:
+    kind = _KINDS[dtype]
+
+    def over_map(job: Any, begin: int, end: int, scratch: int) -> None:
+        walks.do_tasks(step, kind, curve, walk, private(job), begin, end, scratch)
+
+    return Kernel(over_map, FIELDS, FLOATS, f"{PASSES[step]}_{kind.dtype}_{curve}_{walk}")
+
+
+@cache
+def _inference_kernel(dtype: torch.dtype, walk: int) -> Kernel:
+    kind = _KINDS[dtype]
+
+    def whole_site(job: Any, begin: int, end: int, scratch: int) -> None:
+        inference.infer(kind, walk, private(job), begin, end, scratch)
+
+    return Kernel(whole_site, FIELDS, FLOATS, f"{kind.dtype}_{walk}")

@@ -67,7 +67,7 @@ class Kernel:
 
         Among `values`, a tensor stands for its address, and None for 0.
         """
-        threads = 1 if work < _SERIAL_LIMIT else min(torch.get_num_threads(), tasks)
+        threads = 1 if work < _SERIAL_LIMIT else min(torch.get_num_threads(), max(tasks, 1))
         memory = np.zeros((threads, scratch + LANES), np.float32) if scratch else None
         start, size = (0, 0) if memory is None else (memory.ctypes.data, memory.strides[0])
         fields = [0 if v is None else v if type(v) in _NUMBERS else v.data_ptr() for v in values]
@@ -83,7 +83,7 @@ class Kernel:
 def _source_digest() -> str:
     folder = Path(__file__).parent
     ops = folder.parents[1]
-    files = [*folder.glob("*.py"), folder.parent / "jobs.py", *ops.glob("*.py")]
+    files = [*folder.glob("*.py"), folder.parent / "plan.py", *ops.glob("*.py")]
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in sorted(files))):08x}"
 
 

@@ -241,13 +241,21 @@ def _round_to_bfloat16(builder: Any, x: Any) -> Any:
     return builder.trunc(builder.select(is_nan, _ints(0x7FC0), nearest_even), _SHORTS)
 
 
-@intrinsic
-def floats(typing: Any, address: Any) -> Any:
-    """An address as a pointer to fp32, to index one value at a time."""
-    return _lowered(
-        types.CPointer(types.float32)(types.int64),
-        lambda builder, address: builder.inttoptr(address, ir.FloatType().as_pointer()),
-    )
+def _pointer_to(numba_type: Any, element: Any) -> Any:
+    """Makes of an address a pointer, to index one value at a time."""
+
+    def typed(typing: Any, address: Any) -> Any:
+        signature = types.CPointer(numba_type)(types.int64)
+        return _lowered(signature, lambda builder, at: builder.inttoptr(at, element.as_pointer()))
+
+    return intrinsic(typed)
+
+
+floats, doubles = (
+    _pointer_to(types.float32, ir.FloatType()),
+    _pointer_to(types.float64, ir.DoubleType()),
+)
+whole_numbers = _pointer_to(types.int64, ir.IntType(64))
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""The fused jobs on Triton."""
+"""The fused kernels on Triton."""
 
 import triton
 

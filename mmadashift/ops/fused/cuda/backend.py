@@ -1,6 +1,8 @@
-"""Hands each job to its Triton kernel. Tile sizes are fixed: tuning would change sums' order."""
+"""Binds each Triton kernel to a plan. Tiles follow from the shape, since timing would change sums."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,75 +10,120 @@ import triton
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from ... import attention
-from ..jobs import Banding, Extents, Fold, SimpleShift, Sweep, Unfold
-from .folds import BLOCK_CHANNELS, fold_kernel, unfold_kernel
-from .sweeps import sweep_kernel
+from ...attention import attend_standardised
+from ..plan import GLOBAL, LEARNING, Form, Plan, SimpleShift
+from . import maps, norms, tokens
 
 NAME = f"Triton {triton.__version__}"
-# Channels and pixels of a tile, by (is_patched, is_channels_last). Triton's matrix product, which
-# sums the patches, needs at least 16 of each.
-_TILES = {
-    (False, False): (8, 64),
-    (False, True): (64, 16),
-    (True, False): (16, 32),
-    (True, True): (64, 16),
-}
-# Short enough that two images fill the card.
-_BAND_SIZE = {False: 2048, True: 256}
+_TILE_VALUES = 2048
+# Enough to fill a large card several times, even with two images.
+_PROGRAMS = 2048
 
 
-def sweep(job: Sweep) -> Sweep:
-    x = job.first
-    samples, channels = x.shape[:2]
-    is_last = not x.is_contiguous()
-    layout = Banding.of(x, job.grid, _BAND_SIZE[is_last])
-    job = job.with_room_for_sums(layout, parts=layout.bands)
-    block_channels, block_pixels = _TILES[layout.is_patched, is_last]
-    _launch(
-        sweep_kernel,
-        samples * layout.bands * -(-channels // block_channels),
-        *job[2:],
-        samples,
-        channels,
-        *layout[1:],
-        job.op,
-        layout.is_patched,
-        is_last,
-        block_channels,
-        block_pixels,
-        max(16, 1 << (job.grid - 1).bit_length()),
-    )
-    return job.with_bands_added(layout)
+@dataclass(frozen=True)
+class Constants:
+    """What a kernel is compiled for. A small kernel's tile has rows of sums in place of pixels."""
+
+    channels: int
+    is_channels_last: bool
+    is_patched: bool
+    x_norm: int
+    s_norm: int
+    curve: int
+    has_tokens: bool
+    is_global: bool
+    reads_s: bool
+    tile_pixels: int
+    tile_channels: int
+    # It divides the number of pixels, so that each NCHW plane begins with a whole vector.
+    alignment: int
 
 
-def infer(job: Sweep, norms: Sequence[Any], shift: SimpleShift) -> bool:
+class Launch:
+    """A kernel with its grid and sizes. After the first call it skips Triton's dispatch."""
+
+    def __init__(
+        self, kernel: Any, programs: int, sizes: Sequence[Any], device: torch.device, warps: int = 4
+    ) -> None:
+        self.kernel, self.grid, self.sizes = kernel, (programs, 1, 1), sizes
+        self.device, self.warps = device.index, warps
+        self.run: Callable[..., None] = self._first_run
+
+    def __call__(self, *arguments: Any) -> None:
+        # Triton launches on the current device, whichever holds the tensors.
+        if self.device is None or self.device == torch._C._cuda_getDevice():
+            self.run(*arguments, *self.sizes)
+        else:
+            with torch.cuda.device(self.device):
+                self.run(*arguments, *self.sizes)
+
+    def _first_run(self, *arguments: Any) -> None:
+        if self.grid[0]:  # A rank may have no samples.
+            compiled = self.kernel[self.grid](*arguments, num_warps=self.warps)
+            if compiled is not None:  # The interpreter compiles nothing.
+                self.run = compiled[self.grid]
+
+
+def band_size(form: Form) -> int:
+    samples, channels, height, width = form.shape
+    tile_pixels, tile_channels = _map_tile(form)
+    tiles = triton.cdiv(height * width, tile_pixels)
+    bands = triton.cdiv(_PROGRAMS, max(samples, 1) * triton.cdiv(channels, tile_channels))
+    # AdaShift-B's shift adds a sample's bands in one program, so they must stay few.
+    return triton.cdiv(tiles, min(bands, 64)) * tile_pixels
+
+
+def bind(kernel: str, plan: Plan) -> Launch:
+    form, banding, channels = plan.form, plan.banding, plan.channels
+    reads_s = form.s_norm == LEARNING or bool(form.s_norm and plan.has_tokens)
+    facts = (form.x_norm, form.s_norm, form.curve, plan.has_tokens, form.source == GLOBAL, reads_s)
+    constants = Constants(channels, False, banding.is_patched, *facts, 1, 1, 1)
+    wide, warps = triton.next_power_of_2(channels), 4
+    sizes = [plan.samples, banding.pixels, banding.bands, plan.patches]
+    if hasattr(maps, kernel):
+        module, rows, (pixels, block) = maps, plan.samples * banding.bands, _map_tile(form)
+        is_strided = form.is_channels_last or banding.is_patched
+        alignment = 1 if is_strided else math.gcd(banding.pixels, 16 // form.dtype.itemsize)
+        constants = replace(constants, is_channels_last=form.is_channels_last, alignment=alignment)
+        sizes = [banding.pixels, banding.band_size, banding.width, banding.patch_width]
+    elif hasattr(norms, kernel):
+        module, rows, pixels, block = norms, 1, 128, 8
+    elif kernel.startswith("global"):
+        module, rows, pixels, block = tokens, plan.samples, max(8192 // wide, 1), wide
+        pixels, warps = min(pixels, 64), 8
+    else:
+        module, rows = tokens, plan.samples * (plan.patches if kernel == "pool" else 1)
+        pixels, block = 8, min(wide, 256)
+    constants = replace(constants, tile_pixels=pixels, tile_channels=block)
+    programs = rows * triton.cdiv(channels, block)
+    return Launch(getattr(module, kernel), programs, (*sizes, constants), form.device, warps)
+
+
+def _map_tile(form: Form) -> tuple[int, int]:
+    """Its pixels and channels, one of a few pairs whatever the height and width are."""
+    _, channels, height, width = form.shape
+    wide = triton.next_power_of_2(channels)
+    if form.grid > 1:
+        area = triton.cdiv(height, form.grid) * triton.cdiv(width, form.grid)
+        pixels = 1 if area == 1 else 4 if area <= 8 else 16
+        return pixels, min(wide, 1024 // pixels)
+    if form.is_channels_last:
+        block = min(wide, 64)
+        return _TILE_VALUES // block, block
+    pixels = 512 if height * width > 2048 else 64
+    return pixels, _TILE_VALUES // pixels
+
+
+def infer(
+    plan: Plan, operands: Sequence[Any], norms: Sequence[Any], shift: SimpleShift, y: Tensor
+) -> bool:
     # A program for each sample would leave most of the card idle.
     return False
 
 
-def fold(job: Fold) -> None:
-    _small_step(fold_kernel, job)
-
-
-def unfold(job: Unfold) -> None:
-    _small_step(unfold_kernel, job)
-
-
 def attend(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
     if not torch.is_grad_enabled():
-        return attention.attend(tokens, affine, heads)
+        return attend_standardised(tokens, affine, heads)
     return checkpoint(
-        attention.attend, tokens, affine, heads, use_reentrant=False, preserve_rng_state=False
+        attend_standardised, tokens, affine, heads, use_reentrant=False, preserve_rng_state=False
     )
-
-
-def _small_step(kernel: Any, job: Fold | Unfold) -> None:
-    sizes = Extents.of(job)
-    _launch(kernel, -(-sizes.channels // BLOCK_CHANNELS.value), *job, *sizes)
-
-
-def _launch(kernel: Any, programs: int, *arguments: Any) -> None:
-    # Triton launches on the current device, whichever holds the tensors.
-    with torch.cuda.device_of(arguments[0]):
-        kernel[(programs,)](*arguments)
