@@ -135,6 +135,6 @@ def test_a_guide_works_as_written(page, small_world):
         elif language == "python":
             exec(block, {})
         else:
-            for command in block.replace("\\\n", "").splitlines():
+            for command in filter(None, block.replace("\\\n", "").splitlines()):
                 assert command.startswith(SETUP) or run(*arguments_of(command)) == 0, command
     assert Path(GUIDES[page]).is_file()

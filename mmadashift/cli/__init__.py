@@ -67,4 +67,6 @@ def _leave_process_group() -> None:
     """Left to the interpreter's exit, its threads now and then abort a finished run."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
+        # A thread that frees the last collective's tensor needs a living interpreter.
+        distributed.barrier()
         distributed.destroy_process_group()
