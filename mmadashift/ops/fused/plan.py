@@ -34,7 +34,7 @@ BANDS_AT, PER_BAND = 4, 4
 OF_GAIN, OF_BIAS, OF_NORM_WEIGHT, OF_NORM_BIAS = range(4)
 PER_SAMPLE = 6
 
-_NORMS = " ".join(
+NORMS = " ".join(
     f"{branch}_{name}"
     for branch in "xs"
     for name in ["weight", "bias", "mean", "var", "steps", "momentum", "eps"]
@@ -44,9 +44,9 @@ _POOLED = "coefficients sums x_means s_means sample_scale"
 # Each kernel with its arguments, in the order of a training step. What a site lacks is None.
 KERNELS = dict(
     # Reads the maps. It also writes the coefficients of a frozen norm.
-    moments=f"x s coefficients sums x_means s_means {_NORMS}",
+    moments=f"x s coefficients sums x_means s_means {NORMS}",
     # Across ranks it runs twice: from `sums` to `shared`, and from `shared` to the coefficients.
-    statistics=f"coefficients sums shared {_NORMS}",
+    statistics=f"coefficients sums shared {NORMS}",
     global_shift=f"{_POOLED} gain bias eps values",
     pool=f"{_POOLED} x_tokens s_tokens",
     activate=f"{_OPERANDS} y",

@@ -25,7 +25,6 @@ from .plan import (
     Backend,
     Form,
     Plan,
-    SimpleShift,
     plan_for,
 )
 from .token_graph import TokenGraph, shift_values
@@ -72,7 +71,7 @@ class Inputs(NamedTuple):
 def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise) -> Tensor:
     """Activate the sum of one or two branches."""
     inputs = inputs_of(branches, pointwise)
-    form, x, s, norms, sample_scale, _, is_disposable = inputs
+    form, x, s, norms, _, _, is_disposable = inputs
     plan = plan_for(backend, form)
     if torch.is_grad_enabled():
         parameters = pointwise.parameters
@@ -84,11 +83,11 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
     # In NCHW the vectors of short rows overlap, and each would wait for the last one's store.
     has_short_rows = form.grid > 1 and not form.is_channels_last
     y = x if is_disposable and not has_short_rows else torch.empty_like(x)
-    simple: SimpleShift | None = pointwise.simple_shift
-    if simple and not (plan.learns or form.drops_paths or pointwise.observer):
-        if backend.infer(plan, (x, s, *pointwise.constants), norms, simple, y):
-            return y
-    plan.activate(*_prepare(plan, inputs, pointwise, False)[0], y)
+    simple = (
+        None if plan.learns or form.drops_paths or pointwise.observer else pointwise.simple_shift
+    )
+    if not (simple and backend.infer(plan, (x, s, *pointwise.constants), norms, simple, y)):
+        plan.activate(*_prepare(plan, inputs, pointwise, False)[0], y)
     return y
 
 

@@ -1,4 +1,4 @@
-"""`ops.attention.attend_standardised`, with the attention as one kernel. A task is one sample's head.
+"""The attention of `attend_standardised` as one kernel. A task is one sample's head.
 
 Torch's batched products reach a small share of the CPU's speed on 49 tokens. Scores are kept as
 (key, query), so that the softmax runs down the rows with a query in each lane.
@@ -17,10 +17,7 @@ from .pointwise import Vector, exp
 from .scratch import Matrix, first_matrix, get, next_matrix, padded, put, transpose
 from .simd import FLOAT32, LANES, floats, load, prefetch, splat, store, where_less
 
-_FIELDS = (
-    *("tokens", "affine", "upstream", "output", "affine_gradient"),
-    *("samples", "count", "channels", "heads"),
-)
+_FIELDS = "tokens affine upstream output affine_gradient samples count channels heads"
 _QUERY_GAIN, _QUERY_BIAS, _VALUE_GAIN, _VALUE_BIAS = range(4)
 # Rows of a product that are held in registers together. It divides the usual 49 tokens.
 _BLOCK = 7
@@ -44,29 +41,20 @@ class _Head(NamedTuple):
 
 
 @called
-def _multiply(
-    left: Matrix, flip: bool, right: Matrix, result: Matrix, rows: int, inner: int
-) -> None:
-    """result = left @ right, or leftᵀ @ right if `flip`."""
+def _multiply(left: Matrix, flip: bool, right: Matrix, out: Matrix, rows: int, inner: int) -> None:
+    """out = left @ right, or leftᵀ @ right if `flip`."""
     down, along = (1, left.columns) if flip else (left.columns, 1)
     for row in range(0, rows, _BLOCK):
-        for column in range(0, result.columns, LANES):
+        for column in range(0, out.columns, LANES):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = splat(0)
             for index in range(inner):
-                a, b = (
-                    floats(left.address + 4 * (row * down + index * along)),
-                    get(right, index, column),
-                )
+                a = floats(left.address + 4 * (row * down + index * along))
+                b = get(right, index, column)
                 s0, s1, s2 = s0 + b * a[0], s1 + b * a[down], s2 + b * a[2 * down]
                 s3, s4 = s3 + b * a[3 * down], s4 + b * a[4 * down]
                 s5, s6 = s5 + b * a[5 * down], s6 + b * a[6 * down]
-            put(result, row, column, s0)
-            put(result, row + 1, column, s1)
-            put(result, row + 2, column, s2)
-            put(result, row + 3, column, s3)
-            put(result, row + 4, column, s4)
-            put(result, row + 5, column, s5)
-            put(result, row + 6, column, s6)
+            for index, sums in enumerate((s0, s1, s2, s3, s4, s5, s6)):
+                put(out, row + index, column, sums)
 
 
 @inlined
@@ -85,20 +73,8 @@ def _head(job: Any, task: int, scratch: int) -> _Head:
     weights = next_matrix(transposed, rows, wide)
     by_score = next_matrix(weights, rows, wide)
     start = task // job.heads * job.count * job.channels + channel
-    return _Head(
-        channel,
-        start,
-        size,
-        tokens,
-        queries,
-        mixed,
-        upstream,
-        by_query,
-        by_key,
-        transposed,
-        weights,
-        by_score,
-    )
+    by_token = tokens, queries, mixed, upstream, by_query, by_key
+    return _Head(*(channel, start, size) + by_token + (transposed, weights, by_score))  # noqa: RUF005
 
 
 @inlined
@@ -120,10 +96,8 @@ def _find_weights(job: Any, head: _Head) -> None:
     count, weights = job.count, head.weights
     _read(job, head, job.tokens, head.tokens)
     for column in range(0, head.size, LANES):
-        gain, bias = (
-            _affine(job, head, _QUERY_GAIN, column),
-            _affine(job, head, _QUERY_BIAS, column),
-        )
+        gain = _affine(job, head, _QUERY_GAIN, column)
+        bias = _affine(job, head, _QUERY_BIAS, column)
         for token in range(count):
             put(head.queries, token, column, get(head.tokens, token, column) * gain + bias)
     transpose(head.queries, head.transposed)
@@ -219,20 +193,15 @@ def _write_gradients(job: Any, head: _Head, sample: int, by_value: Matrix) -> No
 
 @cache
 def _kernel(is_backward: bool) -> Kernel:
-    return Kernel(_backward if is_backward else _forward, _FIELDS)
+    return Kernel(_backward if is_backward else _forward, _FIELDS.split())
 
 
-def _launch(
-    tokens: Tensor, affine: Tensor, heads: int, upstream: Tensor | None, of_affine: Tensor | None
-) -> Tensor:
+def _launch(tokens: Tensor, affine: Tensor, heads: int, upstream: Any, of_affine: Any) -> Tensor:
     samples, count, channels = tokens.shape
     output = torch.empty_like(tokens)
-    _kernel(upstream is not None)(
-        (tokens, affine, upstream, output, of_affine, samples, count, channels, heads),
-        tasks=samples * heads,
-        work=tokens.numel() * count,
-        scratch=scratch_size.py_func(count, channels, heads),
-    )
+    values = tokens, affine, upstream, output, of_affine, samples, count, channels, heads
+    scratch = scratch_size.py_func(count, channels, heads)
+    _kernel(upstream is not None)(values, samples * heads, tokens.numel() * count, scratch)
     return output
 
 

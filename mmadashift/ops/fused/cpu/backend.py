@@ -1,4 +1,4 @@
-"""Binds each Numba kernel to a plan."""
+"""Binds each kernel to a plan."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,19 +11,15 @@ from torch import Tensor
 from ..plan import GLOBAL, KERNELS, Form, Plan, SimpleShift
 from . import inference, norms, tokens, walks
 from .attention import FusedAttention
-from .job import FIELDS, FLOATS, SIZES
+from .job import FIELDS
 from .launch import Kernel, private
-from .maps import PASSES
+from .maps import PASSES, Pass
 from .simd import BFLOAT16, FLOAT16, FLOAT32
 
 NAME = f"Numba {numba.__version__}"
-_KINDS: dict[torch.dtype, Any] = {
-    torch.float32: FLOAT32,
-    torch.float16: FLOAT16,
-    torch.bfloat16: BFLOAT16,
-}
+_KINDS: Any = {torch.float32: FLOAT32, torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 _CHANNELS_LAST_BAND = 512
-_INFERENCE = f"x s sharpness bounds ramp {KERNELS['statistics'].partition('shared')[2]} gain bias eps affine heads y element_size"
+_INFERENCE = "x s sharpness bounds ramp coefficients gain bias eps affine heads y element_size"
 attend = FusedAttention.apply
 
 
@@ -32,66 +28,51 @@ def band_size(form: Form) -> int:
 
 
 def bind(kernel: str, plan: Plan) -> Callable[..., None]:
-    form, banding, samples, channels = plan.form, plan.banding, plan.samples, plan.channels
+    if hasattr(norms, kernel):
+        return partial(getattr(norms, kernel), plan)
+    banding, walk, names = plan.banding, _walk(plan), KERNELS[kernel]
     if kernel not in PASSES:
-        tasks = 1 if hasattr(norms, kernel) else samples
-        work = samples * (plan.patches + banding.bands) * channels
-        return _bound(
-            partial(_small_kernel, kernel), KERNELS[kernel], plan, tasks, work, 3 * channels
-        )
-    walk = _walk(plan)
-    tasks = samples * walks.tasks_per_sample.py_func(walk, channels, banding.bands)
+        rows = plan.patches + banding.bands
+        return _Bound(plan, (kernel,), names, 1, rows, plan.channels)
+    curve = plan.form.curve if kernel in ("activate", "gradient_sums") else 0
+    tasks = walks.tasks_per_sample.py_func(walk, plan.channels, banding.bands)
     scratch = walks.scratch_size.py_func(walk, banding.bands, banding.width)
-    curve = 0 if kernel in ("moments", "write_gradients") else form.curve
-    compiled = partial(_map_kernel, PASSES.index(kernel), form.dtype, curve, walk)
-    run = _bound(
-        compiled, KERNELS[kernel], plan, tasks, samples * channels * banding.pixels, scratch
-    )
-    if kernel != "moments" or not (plan.has_norm and samples):
-        return run
-    # All threads read the pivots.
-    set_pivots = _bound(partial(_pivot_kernel, form.dtype, walk), KERNELS[kernel], plan, 1, 0, 0)
-    return lambda *arguments: set_pivots(*arguments) or run(*arguments)
+    variant = kernel, plan.form.dtype, walk, curve
+    run = _Bound(plan, variant, names, tasks, banding.pixels, scratch)
+
+    def moments(*arguments: Any) -> None:
+        norms.set_pivots(plan, *arguments[:3], arguments[6:])  # type: ignore[call-arg]
+        run(*arguments[:6])
+
+    return moments if kernel == "moments" else run
 
 
-def infer(
-    plan: Plan, operands: Sequence[Any], norms: Sequence[Any], shift: SimpleShift, y: Tensor
-) -> bool:
+def infer(plan: Plan, maps: Sequence[Any], of_norms: Any, shift: SimpleShift, y: Tensor) -> bool:
     threads, walk = torch.get_num_threads(), _walk(plan)
     if plan.samples % threads and plan.samples < 8 * threads:  # Some threads would be left idle.
         return False
+    norms.set_pivots(plan, y, y, coefficients := plan.new_coefficients(), of_norms)
     scratch = inference.scratch_size(walk, plan.banding, plan.patches, plan.channels, shift.heads)
-    run = _bound(
-        partial(_inference_kernel, y.dtype, walk),
-        _INFERENCE,
-        plan,
-        plan.samples,
-        y.numel(),
-        scratch,
-    )
-    run(*operands, *norms, *shift, y, y.element_size())
+    run = _Bound(plan, ("infer", y.dtype, walk), _INFERENCE, 1, plan.banding.pixels, scratch)
+    run(*maps, coefficients, *shift, y, y.element_size())
     return True
 
 
-def _bound(
-    compiled: Callable[[], Kernel], names: str, plan: Plan, tasks: int, work: int, scratch: int
-) -> Callable[..., Any]:
-    form, places = plan.form, _places(names)
-    sizes = [*plan.banding, plan.samples, plan.channels, plan.patches, form.x_norm, form.s_norm]
-    blank = [*sizes, plan.has_tokens, form.source == GLOBAL, *[0] * (len(FIELDS) - len(SIZES))]
+class _Bound:
+    """A kernel with a plan's sizes. Each sample has `tasks`, and `rows` of C values to touch."""
 
-    def run(*arguments: Any) -> None:
-        values = blank.copy()
-        for place, argument in zip(places, arguments, strict=True):
+    def __init__(self, plan: Plan, variant: Any, names: str, tasks: int, rows: int, scratch: int):
+        form, self.variant = plan.form, variant
+        self.sizes = [*plan.banding, *form.shape[:2], plan.patches, form.x_norm, form.s_norm]
+        self.sizes += [plan.has_tokens, form.source == GLOBAL]
+        self.places = [FIELDS.index(name) for name in names.split() if name in FIELDS]
+        self.extent = plan.samples * tasks, plan.samples * rows * plan.channels, scratch
+
+    def __call__(self, *arguments: Any) -> None:
+        values = self.sizes + [0] * (len(FIELDS) - len(self.sizes))
+        for place, argument in zip(self.places, arguments, strict=True):
             values[place] = argument
-        compiled()(values, tasks, work, scratch)
-
-    return run
-
-
-@cache
-def _places(names: str) -> list[int]:
-    return [FIELDS.index(name) for name in names.split()]
+        _compiled(*self.variant)(values, *self.extent)
 
 
 def _walk(plan: Plan) -> int:
@@ -100,35 +81,14 @@ def _walk(plan: Plan) -> int:
 
 
 @cache
-def _small_kernel(name: str) -> Kernel:
-    return Kernel(getattr(norms if hasattr(norms, name) else tokens, name), FIELDS, FLOATS)
-
-
-@cache
-def _pivot_kernel(dtype: torch.dtype, walk: int) -> Kernel:
-    kind, is_channels_last = _KINDS[dtype], walk == walks.BANDS
-
-    def pivots(job: Any, begin: int, end: int, scratch: int) -> None:
-        norms.set_pivots(private(job), kind, is_channels_last)
-
-    return Kernel(pivots, FIELDS, FLOATS, f"{kind.dtype}_{is_channels_last}")
-
-
-@cache
-def _map_kernel(step: int, dtype: torch.dtype, curve: int, walk: int) -> Kernel:
-    kind = _KINDS[dtype]
+def _compiled(name: str, dtype: Any = torch.float32, walk: int = 0, curve: int = 0) -> Kernel:
+    kind, step = _KINDS[dtype], PASSES.index(name) if name in PASSES else 0
 
     def over_map(job: Any, begin: int, end: int, scratch: int) -> None:
-        walks.do_tasks(step, kind, curve, walk, private(job), begin, end, scratch)
-
-    return Kernel(over_map, FIELDS, FLOATS, f"{PASSES[step]}_{kind.dtype}_{curve}_{walk}")
-
-
-@cache
-def _inference_kernel(dtype: torch.dtype, walk: int) -> Kernel:
-    kind = _KINDS[dtype]
+        walks.do_tasks(Pass(step, kind, curve), walk, private(job), begin, end, scratch)
 
     def whole_site(job: Any, begin: int, end: int, scratch: int) -> None:
         inference.infer(kind, walk, private(job), begin, end, scratch)
 
-    return Kernel(whole_site, FIELDS, FLOATS, f"{kind.dtype}_{walk}")
+    function = over_map if name in PASSES else getattr(tokens, name, whole_site)
+    return Kernel(function, FIELDS, f"{name}_{kind.dtype}_{walk}_{curve}")

@@ -7,7 +7,7 @@ Numba's `parallel` would start a second pool, whose idle threads spin against to
 import ctypes
 import struct
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -42,16 +42,10 @@ _KERNEL_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 
 
 class Kernel:
-    """`function(job, begin, end, scratch)` compiled for a job with these fields."""
+    """`function(job, begin, end, scratch)` compiled for these fields: integers, but for `eps`."""
 
-    def __init__(
-        self,
-        function: Callable[..., None],
-        fields: Sequence[str],
-        floats: Sequence[str] = (),
-        variant: str = "",
-    ) -> None:
-        codes = {name: "d" if name in floats else "q" for name in (*_HEADER, *fields)}
+    def __init__(self, function: Any, fields: Sequence[str], variant: str = "") -> None:
+        codes = {name: "d" if name == "eps" else "q" for name in (*_HEADER, *fields)}
         self._pack = struct.Struct("".join(codes.values())).pack
         # Numba's cache watches only the function's own file. And with a file for each variant,
         # processes that compile different ones at the same time cannot mix them up.

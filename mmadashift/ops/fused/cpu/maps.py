@@ -14,6 +14,14 @@ PASSES = ("moments", "activate", "gradient_sums", "write_gradients")
 MOMENTS, ACTIVATE, GRADIENT_SUMS, WRITE_GRADIENTS = range(4)
 
 
+class Pass(NamedTuple):
+    """What a kernel is compiled for. The type of `kind` says what the maps hold."""
+
+    step: int
+    kind: Any
+    curve: int
+
+
 class Run(NamedTuple):
     """`count` vectors, `step` apart from element `at` on, with as many to prefetch from `ahead`."""
 
@@ -39,13 +47,12 @@ def by_channel(address: int, index: int, channels: int) -> Vector:
 def _coefficient(job: Any, run: Run, branch: int, row: int) -> Vector:
     if (job.s_norm if branch else job.x_norm) <= RAW:
         return splat(1 if row == SCALE else 0)
-    return by_channel(
-        job.coefficients, (PER_BRANCH * branch + row) * job.channels + run.channel, run.channels
-    )
+    at = (PER_BRANCH * branch + row) * job.channels + run.channel
+    return by_channel(job.coefficients, at, run.channels)
 
 
 @inlined
-def _fetch(job: Any, kind: Any, address: int, run: Run, index: int) -> Vector:
+def _fetch(kind: Any, address: int, run: Run, index: int) -> Vector:
     prefetch(address, run.ahead + index * LANES, kind)
     return load(address, run.at + index * run.step, run.lanes, kind)
 
@@ -61,41 +68,36 @@ def _moments(job: Any, kind: Any, run: Run, branch: int) -> tuple[Vector, Vector
     plain = squares = splat(0)
     pivot, source = _coefficient(job, run, branch, PIVOT), job.s if branch else job.x
     for index in range(run.count):
-        x = _fetch(job, kind, source, run, index) - pivot
+        x = _fetch(kind, source, run, index) - pivot
         plain, squares = plain + x, squares + x * x
     return plain, squares
 
 
 @inlined
-def _through_curve(
-    job: Any, kind: Any, curve: int, run: Run, p: Vector, is_backward: bool
-) -> tuple[Vector, ...]:
+def _through_curve(how: Pass, job: Any, run: Run, p: Vector) -> tuple[Vector, ...]:
     """Writes y. Backward, it returns the sums and keeps e in `of_x`, since the curve is dear."""
+    kind, curve, is_backward = how.kind, how.curve, how.step == GRADIENT_SUMS
     factor, channel = factor_of(job, run.sample), run.channel
     x_centre, x_scale = _coefficient(job, run, 0, CENTRE), _coefficient(job, run, 0, SCALE) * factor
     s_centre, s_scale = _coefficient(job, run, 1, CENTRE), _coefficient(job, run, 1, SCALE)
     offset = _coefficient(job, run, 0, OFFSET) * factor + _coefficient(job, run, 1, OFFSET)
-    sharpness, is_ramp = (
-        by_channel(job.sharpness, 0, 0),
-        job.ramp != 0 and floats(job.ramp)[0] > 0.5,
-    )
+    sharpness = by_channel(job.sharpness, 0, 0)
+    is_ramp = job.ramp != 0 and floats(job.ramp)[0] > 0.5
     first_rows = where_less(lane_numbers(), run.channels, lane_numbers() * (PIECES + 1), 0)
     table_at = channel * (PIECES + 1) * 16
     of_p = plain = with_x = with_s = s = splat(0)
     for index in range(run.count):
-        x = _fetch(job, kind, job.x, run, index) - x_centre
+        x = _fetch(kind, job.x, run, index) - x_centre
         u = x * x_scale + offset
         if job.s:
-            s = _fetch(job, kind, job.s, run, index) - s_centre
+            s = _fetch(kind, job.s, run, index) - s_centre
             u += s * s_scale
         if curve == TABLE:
             slopes = job.table_slope + table_at if is_backward else 0
             y, by_u, by_p = pointwise.curve(u, p, first_rows, job.table + table_at, slopes)
         elif curve == POWER:
-            gain, digamma = (
-                by_channel(job.table, channel, run.channels),
-                by_channel(job.table_slope, channel, run.channels),
-            )
+            gain = by_channel(job.table, channel, run.channels)
+            digamma = by_channel(job.table_slope, channel, run.channels)
             y, by_u, by_p = pointwise.power(u, p, gain, digamma)
         elif is_ramp:
             y, by_u, by_p = pointwise.ramp(u, p, sharpness)
@@ -105,14 +107,10 @@ def _through_curve(
                 leak, ceiling = by_channel(job.bounds, 0, 0), by_channel(job.bounds, 1, 0)
                 y, by_u, by_p = pointwise.bound(u, y, by_u, by_p, leak, ceiling)
         if is_backward:
-            of_y = _fetch(job, kind, job.upstream, run, index)
+            of_y = _fetch(kind, job.upstream, run, index)
             y = of_y * by_u
-            of_p, plain, with_x, with_s = (
-                of_p + of_y * by_p,
-                plain + y,
-                with_x + y * x,
-                with_s + y * s,
-            )
+            of_p, plain = of_p + of_y * by_p, plain + y
+            with_x, with_s = with_x + y * x, with_s + y * s
         _write(kind, job.of_x if is_backward else job.y, run, index, y)
     return of_p, plain, with_x, with_s
 
@@ -121,24 +119,21 @@ def _through_curve(
 def _write_gradient(job: Any, kind: Any, run: Run, branch: int, through_shift: Vector) -> None:
     scale = _coefficient(job, run, branch, SCALE) * (1 if branch else factor_of(job, run.sample))
     source, target = (job.s, job.of_s) if branch else (job.x, job.of_x)
-    learns, at = (
-        (job.s_norm if branch else job.x_norm) == LEARNING,
-        2 * branch * job.channels + run.channel,
-    )
+    learns = (job.s_norm if branch else job.x_norm) == LEARNING
+    at = 2 * branch * job.channels + run.channel
     centre, slope = _coefficient(job, run, branch, CENTRE), by_channel(job.sums, at, run.channels)
     offset = by_channel(job.sums, at + job.channels, run.channels)
     for index in range(run.count):
-        gradient = (_fetch(job, kind, job.of_x, run, index) + through_shift) * scale
+        gradient = (_fetch(kind, job.of_x, run, index) + through_shift) * scale
         if learns:
-            gradient += (_fetch(job, kind, source, run, index) - centre) * slope + offset
+            gradient += (_fetch(kind, source, run, index) - centre) * slope + offset
         _write(kind, target, run, index, gradient)
 
 
 @inlined
-def do_run(
-    step: int, kind: Any, curve: int, job: Any, run: Run, p: Vector, q: Vector
-) -> tuple[Vector, ...]:
+def do_run(how: Pass, job: Any, run: Run, p: Vector, q: Vector) -> tuple[Vector, ...]:
     """`p` and `q` are the patch's values in `patch_tables`. Returns the four sums of a band."""
+    step, kind, _ = how
     a = b = c = d = splat(0)
     if step == MOMENTS:
         a, b = _moments(job, kind, run, 0)
@@ -150,12 +145,17 @@ def do_run(
             _write_gradient(job, kind, run, 1, q if job.of_s_tokens else p)
         _write_gradient(job, kind, run, 0, p)
     else:
-        a, b, c, d = _through_curve(job, kind, curve, run, p, step == GRADIENT_SUMS)
+        a, b, c, d = _through_curve(how, job, run, p)
     if run.lanes < LANES:
         lane = lane_numbers()
         a, b = where_less(lane, run.lanes, a, 0), where_less(lane, run.lanes, b, 0)
         c, d = where_less(lane, run.lanes, c, 0), where_less(lane, run.lanes, d, 0)
     return a, b, c, d
+
+
+@inlined
+def has_sums(step: int) -> bool:
+    return step in (MOMENTS, GRADIENT_SUMS)
 
 
 @inlined

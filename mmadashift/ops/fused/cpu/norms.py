@@ -1,141 +1,81 @@
-"""BatchNorm's small steps, each one task."""
+"""BatchNorm's small steps, in NumPy, whose calls cost less than torch's on a few rows."""
 
 from typing import Any
 
-from ..plan import (
-    BANDS_AT,
-    COUNT,
-    FROZEN,
-    INVERSE_STD,
-    LEARNING,
-    OF_NORM_BIAS,
-    OF_NORM_WEIGHT,
-    PER_BAND,
-    PER_BRANCH,
-    PER_SAMPLE,
-    PIVOT,
-    RAW,
-    SCALE,
-)
-from .job import add_rows, norm_of, put, set_affine
-from .launch import inlined, private
-from .simd import LANES, doubles, floats, load, total, whole_numbers
+import numpy as np
+from torch import Tensor
+
+from .. import plan as rows
+from ..plan import BANDS_AT, FROZEN, LEARNING, PER_BAND, PER_SAMPLE, RAW, Plan
 
 
-@inlined
-def set_pivots(job: Any, kind: Any, is_channels_last: bool) -> None:
+def _branches(plan: Plan, coefficients: Tensor) -> list[tuple[int, int, np.ndarray]]:
+    """The number, the kind and the coefficients of each branch that has a norm."""
+    both = coefficients.numpy().reshape(2, rows.PER_BRANCH, -1)
+    kinds = enumerate((plan.form.x_norm, plan.form.s_norm))
+    return [(index, kind, both[index]) for index, kind in kinds if kind > RAW]
+
+
+def _set_affine(own: np.ndarray, norm: Any, mean: np.ndarray, variance: np.ndarray) -> None:
+    own[rows.CENTRE], own[rows.INVERSE_STD] = mean, 1 / np.sqrt(variance + norm[6])
+    own[rows.SCALE] = scale = norm[0].detach().numpy() * own[rows.INVERSE_STD]
+    # Less what a large mean has lost as an fp32 number.
+    own[rows.OFFSET] = norm[1].detach().numpy() - (mean - own[rows.CENTRE]) * scale
+
+
+@np.errstate(all="ignore")
+def set_pivots(plan: Plan, x: Tensor, s: Any, coefficients: Tensor, norms: Any) -> None:
     """A frozen norm's mean, or that of four pixels. It also sets a frozen norm's coefficients."""
-    channels = job.channels
-    for branch in range(2):
-        norm, _, _, mean, var, _, _, _ = norm_of(job, branch)
-        pivots = floats(job.coefficients + 4 * (PER_BRANCH * branch + PIVOT) * channels)
-        for channel in range(channels if norm > RAW else 0):
-            pivots[channel] = floats(mean)[channel] if norm == FROZEN else 0
-            for eighth in range(1, 8 if norm == LEARNING else 0, 2):
-                pixel = job.pixels * eighth // 8
-                at = (
-                    pixel * channels + channel if is_channels_last else channel * job.pixels + pixel
-                )
-                pivots[channel] += total(load(job.s if branch else job.x, at, 1, kind)) / 4
-        if norm == FROZEN:
-            set_affine(job, branch, mean, var, 0)
+    for index, kind, own in _branches(plan, coefficients):
+        norm, pixels = norms[7 * index :], plan.banding.pixels
+        if kind == FROZEN:
+            own[rows.PIVOT] = norm[2].numpy()
+            _set_affine(own, norm, own[rows.PIVOT], norm[3].numpy())
+        elif plan.samples:
+            sample = (s if index else x)[0].flatten(1)[:, pixels // 8 :: -(-pixels // 4)]
+            own[rows.PIVOT] = sample.detach().float().numpy().mean(1)
+        else:
+            own[rows.PIVOT] = 0
 
 
-def statistics(job: Any, begin: int, end: int, scratch: int) -> None:
-    job = private(job)
-    channels, shared, work = job.channels, doubles(job.shared), floats(scratch)
-    for branch in range(2):
-        norm, _, _, mean, var, steps, momentum, _ = norm_of(job, branch)
-        if norm == FROZEN:
-            set_affine(job, branch, mean, var, 0)
-        if norm != LEARNING:
-            continue
-        rows = floats(job.coefficients + 4 * PER_BRANCH * branch * channels)
-        for channel in range(0, channels if job.sums else 0, LANES):
-            for row in range(2):
-                first = BANDS_AT + 2 * branch + row
-                put(
-                    job,
-                    scratch,
-                    row,
-                    channel,
-                    add_rows(job, first, PER_BAND, job.samples * job.bands, channel),
-                )
-        for channel in range(channels):
-            at, count = 2 * branch * channels + channel, float(job.samples * job.pixels)
-            if job.sums:
-                # A rank without samples has no pivot.
-                pivot, plain = (
-                    rows[PIVOT * channels + channel] if count else 0.0,
-                    work[channel] + 0.0,
-                )
-                squares = work[channels + channel] + pivot * (2 * plain + count * pivot)
-                plain += count * pivot
-            else:
-                plain, squares, count = (
-                    shared[at],
-                    shared[at + channels],
-                    shared[4 * channels + channel],
-                )
-            if job.sums and job.shared:
-                shared[at], shared[at + channels], shared[4 * channels + channel] = (
-                    plain,
-                    squares,
-                    count,
-                )
-                continue
-            centre = plain / count
-            variance = squares / count - centre * centre
-            variance = 0.0 if variance < 0 else variance
-            work[channel], work[channels + channel] = centre, variance
-            work[2 * channels + channel], rows[COUNT * channels + channel] = (
-                centre - work[channel],
-                count,
-            )
-            unbiased = variance * count / max(count - 1, 1)
-            floats(mean)[channel] = (1 - momentum) * floats(mean)[channel] + momentum * centre
-            floats(var)[channel] = (1 - momentum) * floats(var)[channel] + momentum * unbiased
-        if not (job.sums and job.shared):
-            set_affine(job, branch, scratch, scratch + 4 * channels, scratch + 8 * channels)
-            whole_numbers(steps)[0] += 1
+@np.errstate(all="ignore")
+def statistics(plan: Plan, coefficients: Tensor, sums: Any, shared: Any, *norms: Any) -> None:
+    totals = np.empty((5, plan.channels)) if shared is None else shared.numpy()
+    for index, kind, own in _branches(plan, coefficients):
+        norm, pair = norms[7 * index :], totals[2 * index : 2 * index + 2]
+        mean, variance = norm[2].numpy(), norm[3].numpy()
+        if kind == LEARNING and sums is not None:
+            by_band = sums.numpy()[BANDS_AT : len(sums) - PER_SAMPLE * plan.samples]
+            plain, squares = (by_band[2 * index + row :: PER_BAND].sum(0, float) for row in (0, 1))
+            totals[4], pivot = plan.samples * plan.banding.pixels, own[rows.PIVOT]
+            pair[0] = plain + totals[4] * pivot
+            pair[1] = squares + pivot * (plain + pair[0])
+        if kind == FROZEN:
+            _set_affine(own, norm, mean, variance)
+        elif sums is None or shared is None:
+            own[rows.COUNT], centre = totals[4], pair[0] / totals[4]
+            spread, count = np.maximum(pair[1] / totals[4] - centre**2, 0), totals[4, 0]
+            _set_affine(own, norm, centre, spread)
+            mean += norm[5] * (centre - mean)
+            variance += norm[5] * (spread * (count / max(count - 1, 1)) - variance)
+            norm[4].numpy()[...] += 1
 
 
-def norm_gradients(job: Any, begin: int, end: int, scratch: int) -> None:
-    job = private(job)
-    channels, shared, first = (
-        job.channels,
-        doubles(job.shared),
-        BANDS_AT + PER_BAND * job.samples * job.bands,
-    )
-    for row in range(PER_SAMPLE if job.gradients else 0):
-        for channel in range(0, channels, LANES):
-            put(
-                job,
-                job.gradients,
-                row,
-                channel,
-                add_rows(job, first + row, PER_SAMPLE, job.samples, channel),
-            )
-    for branch in range(2):
-        norm, back = norm_of(job, branch)[0], floats(job.sums + 8 * branch * channels)
-        rows = floats(job.coefficients + 4 * PER_BRANCH * branch * channels)
-        own = floats(job.gradients + 8 * branch * channels)
-        for channel in range(channels if norm > RAW else 0):
-            at, inverse_std = (
-                2 * branch * channels + channel,
-                rows[INVERSE_STD * channels + channel],
-            )
-            if job.gradients:
-                own[OF_NORM_WEIGHT * channels + channel] *= inverse_std
-                of_weight = own[OF_NORM_WEIGHT * channels + channel] + 0.0
-                of_bias = own[OF_NORM_BIAS * channels + channel] + 0.0
-            else:
-                of_weight, of_bias = shared[at], shared[at + channels]
-            if job.gradients and job.shared:
-                shared[at], shared[at + channels] = of_weight, of_bias
-            elif norm == LEARNING:
-                share = -rows[SCALE * channels + channel] / rows[COUNT * channels + channel]
-                back[channel], back[channels + channel] = (
-                    share * of_weight * inverse_std,
-                    share * of_bias,
-                )
+@np.errstate(all="ignore")
+def norm_gradients(
+    plan: Plan, coefficients: Tensor, sums: Tensor, shared: Any, gradients: Any
+) -> None:
+    table = sums.numpy()
+    if gradients is not None:
+        by_sample = table[len(table) - PER_SAMPLE * plan.samples :]
+        by_sample.reshape(-1, *gradients.shape).sum(0, out=gradients.numpy())
+    totals = shared.numpy() if gradients is None else gradients.numpy()[rows.OF_NORM_WEIGHT :]
+    for index, kind, own in _branches(plan, coefficients):
+        pair = slice(2 * index, 2 * index + 2)
+        if gradients is not None:
+            totals[2 * index] *= own[rows.INVERSE_STD]
+        if gradients is not None and shared is not None:
+            shared.numpy()[pair] = totals[pair]
+        elif kind == LEARNING:
+            table[pair] = totals[pair] * (-own[rows.SCALE] / own[rows.COUNT])
+            table[2 * index] *= own[rows.INVERSE_STD]

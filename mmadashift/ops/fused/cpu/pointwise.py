@@ -9,25 +9,14 @@ from scipy.special import exprel
 from ...curve_tables import HIGHEST, LOWEST, PIECES, PIECES_PER_UNIT
 from ...fractional import SLOPE_FLOOR
 from .launch import inlined
-from .simd import (
-    any_less,
-    floor,
-    load_rows,
-    low_bits_as_exponent,
-    splat,
-    split_exponent,
-    where_less,
-)
+from .simd import any_less, floor, load_rows, splat, split_exponent, two_to_last_byte, where_less
 
 Vector = Any
 
 _LN2 = math.log(2)
 # (2^r - 1) / r for |r| <= 1/2. With it, 2^r is good to 3e-7.
-_EXP2_SERIES = tuple(
-    Chebyshev.interpolate(lambda r: _LN2 * exprel(r * _LN2), 4, (-0.5, 0.5)).convert(
-        kind=Polynomial
-    )
-)
+_EXP2_FIT = Chebyshev.interpolate(lambda r: _LN2 * exprel(r * _LN2), 4, (-0.5, 0.5))
+_EXP2_SERIES = tuple(_EXP2_FIT.convert(kind=Polynomial))
 # Adding this rounds to a whole number, and leaves that plus the exponent's bias in the last byte.
 _ROUNDER = 1.5 * 2**23 + 127
 # A gate below 2^-80 is taken as 0, since subnormal numbers would slow down all that follows.
@@ -49,7 +38,7 @@ def exp2(x: Vector) -> Vector:
     # In pairs, since the length of this chain limits the speed.
     square = r * r
     series = (1 + r * c0) + square * ((c1 + r * c2) + square * (c3 + r * c4))
-    return series * low_bits_as_exponent(rounded)
+    return series * two_to_last_byte(rounded)
 
 
 @inlined
@@ -137,8 +126,5 @@ def curve(
             c0, c1, c2, _ = load_rows(table_slope, first_row + PIECES)
             tail_by_order = growth * (c0 + q * (c1 + q * c2)) - tail * log_large
             by_order = where_less(HIGHEST, u, tail_by_order, by_order)
-    return (
-        where_less(u, LOWEST, 0, y),
-        where_less(u, LOWEST, 0, slope),
-        where_less(u, LOWEST, 0, by_order),
-    )
+    y, slope = where_less(u, LOWEST, 0, y), where_less(u, LOWEST, 0, slope)
+    return y, slope, where_less(u, LOWEST, 0, by_order)

@@ -43,9 +43,6 @@ def put(matrix: Matrix, row: int, column: int, x: Vector) -> None:
 def transpose(source: Matrix, target: Matrix) -> None:
     for row in range(0, target.columns, LANES):
         for column in range(0, source.columns, LANES):
-            transpose_block(
-                source.address + 4 * (row * source.columns + column),
-                source.columns,
-                target.address + 4 * (column * target.columns + row),
-                target.columns,
-            )
+            block = source.address + 4 * (row * source.columns + column)
+            turned = target.address + 4 * (column * target.columns + row)
+            transpose_block(block, source.columns, turned, target.columns)

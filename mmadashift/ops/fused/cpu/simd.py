@@ -13,13 +13,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
-from numba.extending import (
-    lower_builtin,
-    lower_cast,
-    models,
-    register_model,
-    type_callable,
-)
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 # Its declared type would have callers pass the typing context.
 intrinsic: Any = extending.intrinsic
@@ -142,7 +136,7 @@ def lane_numbers(typing: Any) -> Any:
 
 
 @intrinsic
-def low_bits_as_exponent(typing: Any, x: Any) -> Any:
+def two_to_last_byte(typing: Any, x: Any) -> Any:
     """2 to the power of n - 127, where n is the last byte of x's mantissa."""
     return _lowered(
         vector(vector), lambda b, x: b.bitcast(b.shl(b.bitcast(x, _INTS), _ints(23)), _FLOATS)
@@ -241,21 +235,13 @@ def _round_to_bfloat16(builder: Any, x: Any) -> Any:
     return builder.trunc(builder.select(is_nan, _ints(0x7FC0), nearest_even), _SHORTS)
 
 
-def _pointer_to(numba_type: Any, element: Any) -> Any:
-    """Makes of an address a pointer, to index one value at a time."""
-
-    def typed(typing: Any, address: Any) -> Any:
-        signature = types.CPointer(numba_type)(types.int64)
-        return _lowered(signature, lambda builder, at: builder.inttoptr(at, element.as_pointer()))
-
-    return intrinsic(typed)
-
-
-floats, doubles = (
-    _pointer_to(types.float32, ir.FloatType()),
-    _pointer_to(types.float64, ir.DoubleType()),
-)
-whole_numbers = _pointer_to(types.int64, ir.IntType(64))
+@intrinsic
+def floats(typing: Any, address: Any) -> Any:
+    """An address as a pointer to fp32, to index one value at a time."""
+    return _lowered(
+        types.CPointer(types.float32)(types.int64),
+        lambda builder, address: builder.inttoptr(address, ir.FloatType().as_pointer()),
+    )
 
 
 @intrinsic

@@ -2,22 +2,9 @@
 
 from typing import Any
 
-from ..plan import (
-    BANDS_AT,
-    CENTRE,
-    OF_BIAS,
-    OF_GAIN,
-    OF_NORM_BIAS,
-    OF_NORM_WEIGHT,
-    OFFSET,
-    PER_BAND,
-    PER_BRANCH,
-    PER_SAMPLE,
-    PIVOT,
-    RAW,
-    SCALE,
-)
-from .job import add_rows, factor_of, get, put
+from .. import plan
+from ..plan import BANDS_AT, PER_BAND, PER_SAMPLE, RAW
+from .job import factor_of, get, put
 from .launch import called, inlined, private
 from .pointwise import Vector
 from .simd import LANES, lane_numbers, splat, sqrt, total, where_less
@@ -25,9 +12,10 @@ from .simd import LANES, lane_numbers, splat, sqrt, total, where_less
 
 @inlined
 def _band_total(job: Any, row: int, sample: int, channel: int) -> Vector:
-    return add_rows(
-        job, BANDS_AT + PER_BAND * sample * job.bands + row, PER_BAND, job.bands, channel
-    )
+    sums = splat(0)
+    for band in range(sample * job.bands, (sample + 1) * job.bands):
+        sums += get(job, job.sums, BANDS_AT + PER_BAND * band + row, channel)
+    return sums
 
 
 @inlined
@@ -36,9 +24,9 @@ def _normalised(job: Any, branch: int, token: int, channel: int) -> tuple[Vector
     mean = get(job, job.s_means if branch else job.x_means, token, channel)
     if (job.s_norm if branch else job.x_norm) == RAW:
         return mean, mean
-    rows = job.coefficients + 4 * PER_BRANCH * branch * job.channels
-    mean += get(job, rows, PIVOT, channel) - get(job, rows, CENTRE, channel)
-    return mean * get(job, rows, SCALE, channel) + get(job, rows, OFFSET, channel), mean
+    rows = job.coefficients + 4 * plan.PER_BRANCH * branch * job.channels
+    mean += get(job, rows, plan.PIVOT, channel) - get(job, rows, plan.CENTRE, channel)
+    return mean * get(job, rows, plan.SCALE, channel) + get(job, rows, plan.OFFSET, channel), mean
 
 
 @called
@@ -59,16 +47,15 @@ def pool_sample(job: Any, sample: int, x_tokens: int, s_tokens: int, adds_bands:
 
 @called
 def normalise_token(job: Any, tokens: int, token: int, gain: int, bias: int) -> Vector:
-    """A layer norm in place, without a gain and a bias where their addresses are 0. Returns 1/std."""
+    """A layer norm in place, with a gain and a bias unless they are 0. Returns 1/std."""
     channels = job.channels
     sums = squares = splat(0)
     for channel in range(0, channels, LANES):
         sums += get(job, tokens, token, channel)
     mean = splat(total(sums)) / channels
     for channel in range(0, channels, LANES):
-        centred = where_less(
-            lane_numbers(), channels - channel, get(job, tokens, token, channel) - mean, 0
-        )
+        centred = get(job, tokens, token, channel) - mean
+        centred = where_less(lane_numbers(), channels - channel, centred, 0)
         squares += centred * centred
     inverse_std = 1 / sqrt(splat(total(squares)) / channels + job.eps)
     for channel in range(0, channels, LANES):
@@ -96,14 +83,12 @@ def _put_shares(job: Any, sample: int) -> None:
     job = private(job)
     row = BANDS_AT + PER_BAND * job.samples * job.bands + PER_SAMPLE * sample
     for channel in range(0, job.channels, LANES):
-        put(job, job.sums, row + OF_BIAS, channel, _band_total(job, 0, sample, channel))
+        put(job, job.sums, row + plan.OF_BIAS, channel, _band_total(job, 0, sample, channel))
         if not job.is_global:
-            put(job, job.sums, row + OF_GAIN, channel, splat(0))
+            put(job, job.sums, row + plan.OF_GAIN, channel, splat(0))
         for branch in range(2):
-            plain, centred = (
-                _band_total(job, 1, sample, channel),
-                _band_total(job, 2 + branch, sample, channel),
-            )
+            plain = _band_total(job, 1, sample, channel)
+            centred = _band_total(job, 2 + branch, sample, channel)
             of_tokens = job.of_s_tokens if branch and job.of_s_tokens else job.of_x_tokens
             count = job.count if of_tokens and (job.s_norm if branch else job.x_norm) > RAW else 0
             for token in range(sample * count, (sample + 1) * count):
@@ -111,8 +96,8 @@ def _put_shares(job: Any, sample: int) -> None:
                 plain += gradient
                 centred += gradient * _normalised(job, branch, token, channel)[1]
             factor = 1 if branch else factor_of(job, sample)
-            put(job, job.sums, row + OF_NORM_WEIGHT + 2 * branch, channel, centred * factor)
-            put(job, job.sums, row + OF_NORM_BIAS + 2 * branch, channel, plain * factor)
+            put(job, job.sums, row + plan.OF_NORM_WEIGHT + 2 * branch, channel, centred * factor)
+            put(job, job.sums, row + plan.OF_NORM_BIAS + 2 * branch, channel, plain * factor)
 
 
 def sample_gradients(job: Any, begin: int, end: int, scratch: int) -> None:
@@ -129,11 +114,9 @@ def global_shift_backward(job: Any, begin: int, end: int, scratch: int) -> None:
         inverse_std = normalise_token(job, tokens, sample, 0, 0)
         plain = along = splat(0)
         for channel in range(0, channels, LANES):
-            of_shift, standard = (
-                _band_total(job, 0, sample, channel),
-                get(job, tokens, sample, channel),
-            )
-            put(job, job.sums, row + OF_GAIN, channel, of_shift * standard)
+            of_shift = _band_total(job, 0, sample, channel)
+            standard = get(job, tokens, sample, channel)
+            put(job, job.sums, row + plan.OF_GAIN, channel, of_shift * standard)
             scaled = of_shift * get(job, job.gain, 0, channel)
             put(job, scratch, 0, channel, scaled)
             plain, along = plain + scaled, along + scaled * standard

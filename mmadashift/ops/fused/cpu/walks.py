@@ -7,7 +7,7 @@ import numpy as np
 from ..plan import BANDS_AT, PER_BAND
 from . import job as rows
 from .launch import inlined
-from .maps import GRADIENT_SUMS, MOMENTS, WRITE_GRADIENTS, Run, by_channel, do_run, patch_tables
+from .maps import MOMENTS, WRITE_GRADIENTS, Pass, Run, by_channel, do_run, has_sums, patch_tables
 from .scratch import Matrix, first_matrix, get, next_matrix, padded, put, transpose
 from .simd import FLOAT32, LANES, floats, prefetch, splat, total
 
@@ -35,30 +35,30 @@ def _added(sums: Any, more: Any) -> Any:
 @inlined
 def _put_plane_sums(step: int, job: Any, sample: int, channel: int, sums: Any) -> None:
     """A plane's sums stand in its sample's first band."""
-    for band in range(job.bands if step in (MOMENTS, GRADIENT_SUMS) else 0):
+    for band in range(job.bands if has_sums(step) else 0):
         at = (BANDS_AT + PER_BAND * (sample * job.bands + band)) * job.channels + channel
         for row in range(PER_BAND):
             floats(job.sums)[at + row * job.channels] = 0 if band else total(sums[row])
 
 
 @inlined
-def _whole_plane(step: int, kind: Any, curve: int, job: Any, plane: int) -> None:
+def _whole_plane(how: Pass, job: Any, plane: int) -> None:
     pixels, sample, channel = job.pixels, plane // job.channels, plane % job.channels
-    p_table, q_table, _, _ = patch_tables(step, job)
-    index, factor = plane if job.has_tokens else channel, _mean_factors(step, pixels)[0]
+    p_table, q_table, _, _ = patch_tables(how.step, job)
+    index, factor = plane if job.has_tokens else channel, _mean_factors(how.step, pixels)[0]
     p, q = by_channel(p_table, index, 0) * factor, by_channel(q_table, index, 0) * factor
     sums, done = (splat(0), splat(0), splat(0), splat(0)), 0
     while done < pixels:
         lanes, count = min(LANES, pixels - done), min(_DENSE_RUN, max(1, (pixels - done) // LANES))
         at = plane * pixels + done
         run = Run(at, count, LANES, lanes, at + _REACH, sample, channel, 0)
-        sums = _added(sums, do_run(step, kind, curve, job, run, p, q))
+        sums = _added(sums, do_run(how, job, run, p, q))
         done += count * lanes
-    _put_plane_sums(step, job, sample, channel, sums)
+    _put_plane_sums(how.step, job, sample, channel, sums)
 
 
 @inlined
-def _patched_planes(step: int, kind: Any, curve: int, job: Any, task: int, scratch: int) -> None:
+def _patched_planes(how: Pass, job: Any, task: int, scratch: int) -> None:
     """A task is a vector of one sample's channels.
 
     Each band is summed down its columns of pixels, which leaves a line for each channel. Lines
@@ -67,140 +67,99 @@ def _patched_planes(step: int, kind: Any, curve: int, job: Any, task: int, scrat
     length, blocks = padded(job.bands * job.width) + LANES, padded(job.channels) // LANES
     by_position = first_matrix(scratch, length, LANES)
     first = next_matrix(by_position, LANES, length)
-    # A pass that reads two tables writes none, and the other way round.
+    # No pass has more than two tables, so each has a matrix of lines to itself.
     lines = first, next_matrix(first, LANES, length)
-    tables, sample, channel = patch_tables(step, job), task // blocks, task % blocks * LANES
+    tables, sample, channel = patch_tables(how.step, job), task // blocks, task % blocks * LANES
     for index in range(2):
         if tables[index]:
-            _visit_patches(step, job, sample, channel, by_position, tables[index], True)
+            _visit_patches(how.step, job, sample, channel, by_position, tables[index], True)
             transpose(by_position, lines[index])
     for lane in range(min(LANES, job.channels - channel)):
-        _patched_plane(step, kind, curve, job, sample, channel + lane, lines[0], lines[1])
+        _patched_plane(how, job, sample, channel + lane, lines)
     for index in range(2):
         if tables[2 + index]:
             transpose(lines[1 - index], by_position)
-            _visit_patches(step, job, sample, channel, by_position, tables[2 + index], False)
+            _visit_patches(how.step, job, sample, channel, by_position, tables[2 + index], False)
 
 
 @inlined
 def _visit_patches(
-    step: int, job: Any, sample: int, channel: int, by_position: Matrix, table: int, spreads: bool
+    step: int, job: Any, sample: int, channel: int, line: Matrix, table: int, spreads: bool
 ) -> None:
     """Spread each patch's value over its positions in the lines, or collect its sum from them."""
     width, token = job.width, sample * job.count
-    height, band_height = job.pixels // width, job.band_size // width
     for band in range(job.bands):
+        height = min(job.band_size, job.pixels - band * job.band_size) // width
         for left in range(band * width, (band + 1) * width, job.patch_width):
             right = min(left + job.patch_width, (band + 1) * width)
-            value_factor, sum_factor = _mean_factors(
-                step, min(band_height, height - band * band_height) * (right - left)
-            )
+            value_factor, sum_factor = _mean_factors(step, height * (right - left))
             prefetch(table, token * job.channels + channel + LANES, FLOAT32)  # For the next task.
             value = rows.get(job, table, token, channel) * value_factor if spreads else splat(0)
             for position in range(left, right):
                 if spreads:
-                    put(by_position, position, 0, value)
+                    put(line, position, 0, value)
                 else:
-                    value += get(by_position, position, 0)
+                    value += get(line, position, 0)
             if not spreads:
                 rows.put(job, table, token, channel, value * sum_factor)
             token += 1
 
 
 @inlined
-def _patched_plane(
-    step: int,
-    kind: Any,
-    curve: int,
-    job: Any,
-    sample: int,
-    channel: int,
-    first: Matrix,
-    second: Matrix,
-) -> None:
+def _patched_plane(how: Pass, job: Any, sample: int, channel: int, lines: Any) -> None:
     line, width, bands = channel % LANES, job.width, job.bands
     rows_left, band_height = job.pixels // width, job.band_size // width
     if band_height == 1:  # The line is the plane itself, and fills the lanes better in one piece.
         width, bands = job.pixels, 1
-    sums, at = (
-        (splat(0), splat(0), splat(0), splat(0)),
-        (sample * job.channels + channel) * job.pixels,
-    )
+    sums = splat(0), splat(0), splat(0), splat(0)
+    at = (sample * job.channels + channel) * job.pixels
     for band in range(bands):
         height = min(band_height, rows_left)
         for x in range(0, width, LANES):
-            position, ahead = band * width + x, at + x * height + max(_REACH, height * width)
+            place, ahead = band * width + x, at + x * height + max(_REACH, height * width)
             run = Run(at + x, height, width, min(LANES, width - x), ahead, sample, channel, 0)
-            more = do_run(
-                step, kind, curve, job, run, get(first, line, position), get(second, line, position)
-            )
-            if step in (MOMENTS, GRADIENT_SUMS):
+            more = do_run(how, job, run, get(lines[0], line, place), get(lines[1], line, place))
+            if has_sums(how.step):
                 # The lanes past this band's end are overwritten by the next.
-                put(second, line, position, more[0])
+                put(lines[1], line, place, more[0])
                 sums = _added(sums, more)
-            if step == MOMENTS:
-                put(first, line, position, more[2])
+            if how.step == MOMENTS:
+                put(lines[0], line, place, more[2])
         at, rows_left = at + height * width, rows_left - height
-    _put_plane_sums(step, job, sample, channel, sums)
+    _put_plane_sums(how.step, job, sample, channel, sums)
 
 
 @inlined
-def _accumulate(job: Any, address: int, row: int, channel: int, is_new: bool, x: Any) -> None:
-    if address:
-        rows.put(
-            job, address, row, channel, x if is_new else x + rows.get(job, address, row, channel)
-        )
+def _accumulate(job: Any, table: int, row: int, channel: int, is_new: bool, x: Any) -> None:
+    if table:
+        rows.put(job, table, row, channel, x if is_new else x + rows.get(job, table, row, channel))
 
 
 @inlined
-def _pixel_run(
-    step: int,
-    kind: Any,
-    curve: int,
-    job: Any,
-    task: int,
-    column: int,
-    pixel: int,
-    count: int,
-    area: int,
-) -> None:
+def _pixels(how: Pass, job: Any, task: int, column: int, pixel: int, count: int, area: int) -> None:
     """Channels-last: all channels of `count` consecutive pixels of one patch."""
     channels, sample, start = job.channels, task // job.bands, task % job.bands * job.band_size
-    opens_patch, (value_factor, sum_factor) = (
-        pixel == start + column * job.patch_width,
-        _mean_factors(step, area),
-    )
+    value_factor, sum_factor = _mean_factors(how.step, area)
     token = task * job.columns + column if job.is_patched else sample * job.has_tokens
-    p_table, q_table, first_table, third_table = patch_tables(step, job)
+    p_table, q_table, first_table, third_table = patch_tables(how.step, job)
+    first = (sample * job.pixels + pixel) * channels
+    is_new = pixel == start + column * job.patch_width
     for channel in range(0, channels, LANES):
-        lanes, at = (
-            min(LANES, channels - channel),
-            (sample * job.pixels + pixel) * channels + channel,
-        )
-        ahead = at + channel * (count - 1) + max(_REACH, count * channels)
+        lanes = min(LANES, channels - channel)
+        ahead = first + channel * count + max(_REACH, count * channels)
         p = by_channel(p_table, token * channels + channel, lanes) * value_factor
         q = by_channel(q_table, token * channels + channel, lanes) * value_factor
-        sums = do_run(
-            step,
-            kind,
-            curve,
-            job,
-            Run(at, count, channels, lanes, ahead, sample, channel, lanes),
-            p,
-            q,
-        )
-        if step in (MOMENTS, GRADIENT_SUMS):
-            _accumulate(job, first_table, token, channel, opens_patch, sums[0] * sum_factor)
-            _accumulate(job, third_table, token, channel, opens_patch, sums[2] * sum_factor)
-            row = BANDS_AT + PER_BAND * task
-            _accumulate(job, job.sums, row, channel, pixel == start, sums[0])
-            _accumulate(job, job.sums, row + 1, channel, pixel == start, sums[1])
-            _accumulate(job, job.sums, row + 2, channel, pixel == start, sums[2])
-            _accumulate(job, job.sums, row + 3, channel, pixel == start, sums[3])
+        run = Run(first + channel, count, channels, lanes, ahead, sample, channel, lanes)
+        sums = do_run(how, job, run, p, q)
+        if has_sums(how.step):
+            _accumulate(job, first_table, token, channel, is_new, sums[0] * sum_factor)
+            _accumulate(job, third_table, token, channel, is_new, sums[2] * sum_factor)
+            for row, x in enumerate(sums, BANDS_AT + PER_BAND * task):
+                _accumulate(job, job.sums, row, channel, pixel == start, x)
 
 
 @inlined
-def _band(step: int, kind: Any, curve: int, job: Any, task: int) -> None:
+def _band(how: Pass, job: Any, task: int) -> None:
     start = task % job.bands * job.band_size
     stop = min(start + job.band_size, job.pixels)
     for line in range(start, stop, job.width):
@@ -209,30 +168,18 @@ def _band(step: int, kind: Any, curve: int, job: Any, task: int) -> None:
             right = min(left + job.patch_width, line + job.width, stop)
             area = (stop - start) // job.width * (right - left) if job.is_patched else job.pixels
             for pixel in range(left, right, _STRIDED_RUN):
-                _pixel_run(
-                    step,
-                    kind,
-                    curve,
-                    job,
-                    task,
-                    column,
-                    pixel,
-                    min(_STRIDED_RUN, right - pixel),
-                    area,
-                )
+                _pixels(how, job, task, column, pixel, min(_STRIDED_RUN, right - pixel), area)
 
 
 @inlined
-def do_tasks(
-    step: int, kind: Any, curve: int, walk: int, job: Any, begin: int, end: int, scratch: int
-) -> None:
+def do_tasks(how: Pass, walk: int, job: Any, begin: int, end: int, scratch: int) -> None:
     for task in range(begin, end):
         if walk == BANDS:
-            _band(step, kind, curve, job, task)
+            _band(how, job, task)
         elif walk == PATCHED_PLANES:
-            _patched_planes(step, kind, curve, job, task, scratch)
+            _patched_planes(how, job, task, scratch)
         else:
-            _whole_plane(step, kind, curve, job, task)
+            _whole_plane(how, job, task)
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Binds each Triton kernel to a plan. Tiles follow from the shape, since timing would change sums."""
+"""Binds each Triton kernel to a plan. Tiles go by the shape, so that sums repeat."""
 
 import math
 from collections.abc import Callable, Sequence
