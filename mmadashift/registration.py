@@ -43,6 +43,7 @@ _TYPES = {
         "engine.hooks.activation_log": "ActivationLogHook",
         "engine.hooks.pwlu_warmup": "PWLUWarmUpHook",
         "engine.hooks.checkpoint": "SafeCheckpointHook",
+        "engine.hooks.losses": "LossReaderHook",
         "engine.hooks.patience": "PatienceHook",
         "engine.hooks.logger": "FirstRankLoggerHook",
     },

@@ -6,20 +6,19 @@ are written here with torch and torchvision; any other raises when it is called.
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from .deformable import OPERATORS, fill_gradients
+from .deformable import OPERATORS
+from .roi_align import roi_align_backward, roi_align_forward
 
 _NAME = "mmcv._ext"
-_AVERAGE = 1
 _LINEAR, _GAUSSIAN = 1, 2
 
 
@@ -70,36 +69,6 @@ def softnms(
     indices = torch.tensor(kept, dtype=torch.long)
     dets[: len(kept), :4], dets[: len(kept), 4] = boxes[indices], torch.tensor(final_scores)
     return indices
-
-
-def roi_align_forward(
-    features: Tensor, rois: Tensor, output: Tensor, *argmax: Tensor, **options: Any
-) -> None:
-    output.copy_(_roi_align(features, rois, **options))
-
-
-def roi_align_backward(
-    upstream: Tensor, rois: Tensor, argmax_y: Tensor, argmax_x: Tensor, grad: Tensor, **options: Any
-) -> None:
-    # The operator is linear, so any input gives its gradient. Torchvision's raw backward
-    # operator would bypass the path that it takes in deterministic mode.
-    pool = partial(_roi_align, rois=rois, **options)
-    fill_gradients(pool, [torch.zeros_like(grad)], upstream, [grad])
-
-
-def _roi_align(
-    features: Tensor,
-    rois: Tensor,
-    aligned_height: int,
-    aligned_width: int,
-    pool_mode: int,
-    **options: Any,
-) -> Tensor:
-    from torchvision.ops import roi_align
-
-    if pool_mode != _AVERAGE:
-        _refuse("roi_align with pool_mode='max'")
-    return roi_align(features, rois.to(features.dtype), (aligned_height, aligned_width), **options)
 
 
 def sigmoid_focal_loss_forward(

@@ -6,7 +6,6 @@ model = dict(
     backbone=dict(depth=18, init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k")),
     decode_head=dict(in_channels=[64, 128, 256, 512], channels=128),
 )
-channels_last = True
 
 _base_.train_dataloader.dataset.pipeline[3].scale = [(8192, 270), (8192, 450)]
 _base_.train_dataloader.dataset.pipeline[4].crop_size = (192, 192)

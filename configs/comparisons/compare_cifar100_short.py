@@ -2,7 +2,6 @@
 _base_ = "../cifar/cifar100_adashift_b.py"
 
 model = dict(backbone=dict(depth=11))
-channels_last = True
 
 train_dataloader = dict(batch_size=64, num_workers=0)
 val_dataloader = test_dataloader = dict(batch_size=64, num_workers=0)

@@ -12,7 +12,6 @@ model = dict(
         anchor_generator=dict(octave_base_scale=3, strides=[8, 16, 32, 64]),
     ),
 )
-channels_last = True
 
 person = dict(metainfo=dict(classes=("person",)))
 _base_.train_dataloader.dataset.pipeline[2].scale = (256, 192)

@@ -147,7 +147,7 @@ class AdaShift(Activation):
             return None
         simple = as_simple(shift)
         if simple and simple.affine is None:
-            return Pointwise(GATE, GLOBAL, simple[:2], constants, simple, observer=self.observer)
+            return Pointwise(GATE, GLOBAL, simple[:2], constants, simple, self.observer)
         # The site outlives this call, and must not keep the maps alive.
         convs = self._convs(branches)
         owners = [shift, *filter(None, convs if self.needs_conv else ())]
@@ -157,9 +157,9 @@ class AdaShift(Activation):
             list({id(each): each for owner in owners for each in owner.parameters()}.values()),
             constants,
             simple,
+            self.observer,
             lambda *means: shift(*means, *convs),
             shift.grid,
-            observer=self.observer,
         )
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:

@@ -102,7 +102,7 @@ class Activation(nn.Module):
 
     def _branch(self, given: Tensor | Branch) -> Branch:
         branch = given if isinstance(given, Branch) else Branch(given)
-        if branch.features.ndim != 4 or branch.features.shape[1] != self.channels:
+        if len(shape := branch.features.shape) != 4 or shape[1] != self.channels:
             raise InputError(
                 f"{type(self).__name__} expects a map of shape (N, {self.channels}, H, W), "
                 f"got {tuple(branch.features.shape)}"

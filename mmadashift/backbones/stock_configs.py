@@ -1,4 +1,4 @@
-"""Turns the config of a stock backbone into that of ours, with the same layers and keys."""
+"""Between the config of a stock backbone and that of ours, with the same layers and keys."""
 
 import inspect
 from collections.abc import Mapping
@@ -78,6 +78,34 @@ def counterpart(model: ConfigDict) -> dict[str, Any] | None:
             carried["stem_channels"] = options.get("base_channels", 64)
         options = carried | {key: value for key, value in options.items() if value is not None}
     return dict(type=our_type, **(options | implied))
+
+
+def stock_counterpart(model: ConfigDict, library: str) -> dict[str, Any]:
+    """The config of the library's own backbone for the model's, or else of the one ours extends."""
+    ours = backbone_class(model)
+    stock: Any = next(kind for kind in ours.__mro__ if _origin(kind)[0] == "mmpretrain")
+    options = {key: value for key, value in model.backbone.items() if key != "type"}
+    if stock.__name__ == "ResNet":
+        defaults, depth = _defaults(ours), options["depth"]
+        block, blocks = ours.arch_settings[depth]
+        stages = options.get("num_stages", defaults["num_stages"])
+        options = (
+            dict(
+                out_indices=tuple(range(stages)),
+                norm_eval=False,
+                stem_channels=defaults["stem_channels"],
+            )
+            | options
+        )
+        name = "ResNet_CIFAR" if "CIFAR" in ours.__name__ else "ResNet"
+        stock = MODELS.get(f"{library}.{name}")
+        # Ours has more depths.
+        blocks_by_name = {kind.__name__: kind for kind, _ in stock.arch_settings.values()}
+        stock = type(
+            name, (stock,), dict(arch_settings={depth: (blocks_by_name[block.__name__], blocks)})
+        )
+    accepted = _defaults(stock).keys() - {"act_cfg"}
+    return dict(type=stock, **{key: value for key, value in options.items() if key in accepted})
 
 
 def _origin(kind: type) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,11 @@ def publish(checkpoint: dict[str, Any], target: Path) -> Path:
     meta = {key: checkpoint["meta"][key] for key in _KEPT_META if key in checkpoint["meta"]}
     if ours := checkpoint["meta"].get("mmadashift"):
         meta["mmadashift"] = {key: ours[key] for key in _KEPT_OF_OURS if key in ours}
+    weights = copy(checkpoint["state_dict"])
+    # A channels-last run leaves strides that safetensors and others refuse.
+    weights.update({k: v.contiguous() for k, v in weights.items() if isinstance(v, torch.Tensor)})
     content = io.BytesIO()
-    torch.save(dict(meta=_plain(meta), state_dict=checkpoint["state_dict"]), content)
+    torch.save(dict(meta=_plain(meta), state_dict=weights), content)
     digest = hashlib.sha256(content.getbuffer()).hexdigest()[:8]
     path = target.with_name(f"{target.name.removesuffix('.pth')}-{digest}.pth")
     with replacing(path) as partial:

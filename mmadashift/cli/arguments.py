@@ -63,7 +63,11 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, one_model: bool = Tru
         help="the side of the model's input",
     )
     add("--seed", type=seed, help="default: the config's")
-    parser.add_argument("--amp", action="store_true", help="use mixed precision (needs a GPU)")
+    add(
+        "--amp",
+        action=argparse.BooleanOptionalAction,
+        help="mixed precision (default: for training on a GPU, in the shipped configs)",
+    )
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
+from ..analysis.benchmark.dry_run import dry_run
 from ..analysis.benchmark.subjects import Subject, benchmark, model_subject, site_subject
 from ..analysis.benchmark.timing import VARIANTS
-from ..analysis.benchmark.workloads import Setting
+from ..analysis.benchmark.workloads import Setting, site_workload
 from ..config.options import Purpose
 from ..engine.allocator import keep_freed_memory
 from ..engine.determinism import prepare_strict_mode
@@ -29,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=positive_integer, help="default: by task and device")
     add("--size", nargs=2, type=positive_integer, metavar=("H", "W"), help="default: by task")
     add("--dtype", choices=_DTYPES, default="fp32", help="fp16 and bf16 use autocast")
-    add("--channels-last", action="store_true")
+    add("--channels-last", action=argparse.BooleanOptionalAction, help="default: the config's")
+    add("--dry-run", action="store_true", help="count a site's work on CUDA; needs no GPU")
     add("--variants", nargs="+", choices=VARIANTS, default=VARIANTS, help="default: all")
     add("--rounds", type=positive_integer, default=11, help="timings of each variant (default: 11)")
     add("--out-dir", type=Path, default="work_dirs/benchmark", help="default: %(default)s")
@@ -40,29 +42,41 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("Give either a config or --site N C H W.")
     if args.site and (args.batch_size or args.size or args.row or args.cfg_options):
         raise InputError("--batch-size, --size, --row and --cfg-options are for a config.")
-    if args.config and args.shortcut:
-        raise InputError("--shortcut is for --site.")
+    if args.config and (args.shortcut or args.dry_run):
+        raise InputError(f"{'--shortcut' if args.shortcut else '--dry-run'} is for --site.")
     prepare_strict_mode()
-    layout = torch.channels_last if args.channels_last else torch.contiguous_format
-    setting = Setting(usable_device(args.device), _DTYPES[args.dtype], layout)
-    if setting.device.type == "cpu":
+    device = usable_device("cpu" if args.dry_run else args.device)
+    if device.type == "cpu":
         keep_freed_memory()
 
     if args.site:
-        scheme = args.activation or "adashift-b"
-        subject = site_subject(scheme, tuple(args.site), args.shortcut, setting)
-        _measure(subject, ["site", scheme, "shortcut" * args.shortcut], setting, args)
+        scheme, setting = args.activation or "adashift-b", _setting(args, device, False)
+        site = (scheme, tuple(args.site), args.shortcut, setting)
+        if args.dry_run:
+            print(dry_run(site_workload(*site, stock=False)))
+        else:
+            _measure(
+                site_subject(*site), ["site", scheme, "shortcut" * args.shortcut], setting, args
+            )
         return
     with prepared_for(Purpose.BUILD, args) as prepared:
+        setting = _setting(args, device, prepared.cfg.get("channels_last", False))
         subject = model_subject(prepared, args.batch_size, args.size, setting)
         names = [Path(prepared.cfg.filename).stem, args.row, args.activation]
         _measure(subject, names, setting, args)
 
 
+def _setting(args: argparse.Namespace, device: torch.device, is_usually_last: bool) -> Setting:
+    is_last = is_usually_last if args.channels_last is None else args.channels_last
+    layout = torch.channels_last if is_last else torch.contiguous_format
+    return Setting(device, _DTYPES[args.dtype], layout)
+
+
 def _measure(
     subject: Subject, names: list[str], setting: Setting, args: argparse.Namespace
 ) -> None:
-    shape, layout = "x".join(map(str, subject.shape)), "channels-last" * args.channels_last
+    shape = "x".join(map(str, subject.shape))
+    layout = "channels-last" * (setting.memory_format is torch.channels_last)
     stem = args.out_dir / "_".join(filter(None, [*names, shape, args.dtype, layout]))
     print(benchmark(subject, setting, args.variants, args.rounds, stem))
     print(f"Wrote {stem}.json and {stem}.png")

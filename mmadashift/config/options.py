@@ -41,7 +41,8 @@ class Options:
     data_root: str | None = None
     work_dir: str | None = None
     launcher: str = "none"
-    amp: bool = False
+    # None leaves it to the config.
+    amp: bool | None = None
     no_validate: bool = False
     auto_scale_lr: bool = False
     ema: bool = False

@@ -16,8 +16,8 @@ from .reading import blaming
 
 # What mmengine's runner, ours and our commands read, beside the runner's own options.
 _OTHER_KEYS = """activation_checkpointing channels_last compile custom_imports data_root
-efficient_conv_bn_eval find_unused_parameters model_wrapper_cfg recipe_length runner_type sync_bn
-tta_model tta_pipeline"""
+efficient_conv_bn_eval find_unused_parameters mixed_precision model_wrapper_cfg recipe_length
+runner_type sync_bn tta_model tta_pipeline"""
 _FLAGS = {
     "--epochs": "epochs epoch max_epochs num_epochs",
     "--batch-size": "batch batch_size batchsize",

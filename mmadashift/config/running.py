@@ -53,17 +53,21 @@ def set_schedule(cfg: Config, options: Options) -> None:
 
 
 def set_precision(cfg: Config, options: Options) -> None:
-    is_planned = options.purpose is Purpose.COMPARE
-    # Under a launcher, a comparison's GPUs may be on other machines.
-    if options.amp and get_device() == "cpu" and not (is_planned and options.launcher != "none"):
-        raise InputError("--amp needs a GPU, and torch sees none. Leave it out to run on the CPU.")
-    if options.amp and options.purpose.trains:
-        cfg.optim_wrapper.type = "AmpOptimWrapper"
-        cfg.optim_wrapper.setdefault("loss_scale", "dynamic")
-    elif options.amp:
-        cfg.test_cfg.fp16 = True
-    elif options.purpose.trains and not is_planned:
-        _drop_amp_without_gpu(cfg)
+    if not options.purpose.trains:
+        if options.amp:
+            cfg.test_cfg.fp16 = True
+        return
+    if options.amp is not None:
+        cfg.mixed_precision = options.amp
+    # A comparison's GPUs may be on other machines.
+    is_on_cpu = get_device() == "cpu" and options.purpose is not Purpose.COMPARE
+    wrapper = cfg.get("optim_wrapper") or {}
+    # Some stock configs have mmengine's mixed precision, which it refuses on a CPU.
+    if type_name(wrapper) == "AmpOptimWrapper" and (is_on_cpu or options.amp is False):
+        kept = {k: v for k, v in wrapper.items() if k not in ("loss_scale", "dtype", "use_fsdp")}
+        cfg.optim_wrapper = dict(kept, type="OptimWrapper")
+        if options.amp is None:
+            note(cfg, "The config's mixed precision needs a GPU, so this run is in fp32.")
 
 
 def enable_tta(cfg: Config, options: Options) -> None:
@@ -76,12 +80,3 @@ def enable_tta(cfg: Config, options: Options) -> None:
     cfg.model = dict(**cfg.tta_model, module=cfg.model)
     for dataset in dataset_configs(cfg, "test"):
         dataset.pipeline = cfg.tta_pipeline
-
-
-def _drop_amp_without_gpu(cfg: Config) -> None:
-    """Some stock configs have mixed precision, which mmengine refuses on a CPU."""
-    wrapper = cfg.get("optim_wrapper") or {}
-    if type_name(wrapper) == "AmpOptimWrapper" and get_device() == "cpu":
-        kept = {k: v for k, v in wrapper.items() if k not in ("loss_scale", "dtype", "use_fsdp")}
-        cfg.optim_wrapper = dict(kept, type="OptimWrapper")
-        note(cfg, "The config's mixed precision needs a GPU, so this run is in fp32.")

@@ -37,12 +37,14 @@ from .hooks.empty_scores import EmptyScoresHook
 from .hooks.finite_loss import FiniteLossHook, require_finite_weights
 from .hooks.frozen_activations import FrozenActivationHook
 from .hooks.late_buffers import LateBuffersHook
+from .hooks.losses import LossReaderHook
 from .hooks.pwlu_warmup import PWLUWarmUpHook
 from .hooks.repeatability import OwedValidationHook, RepeatabilityHook
 from .hooks.single_samples import SingleSampleHook
 from .hooks.summary import SummaryHook, activation_of
 from .hooks.trial_validation import TrialValidationHook
 from .launchers import join_processes
+from .precision import widen_heads, with_precision
 from .rates import images_per_step, scale_rates
 from .resuming import Resumption, optimizer_name
 from .schedule import schedule_for
@@ -52,6 +54,7 @@ from .weight_decay import exempt_activations
 
 logger = logging.getLogger("mmadashift")
 _TRAINING_HOOKS = (
+    LossReaderHook,
     FiniteLossHook,
     PWLUWarmUpHook,
     FrozenActivationHook,
@@ -60,7 +63,11 @@ _TRAINING_HOOKS = (
     CurveHook,
     LateBuffersHook,
 )
-_OUR_HOOKS = dict(CheckpointHook="SafeCheckpointHook", LoggerHook="FirstRankLoggerHook")
+_OUR_HOOKS = dict(
+    RuntimeInfoHook="LossReaderHook",
+    CheckpointHook="SafeCheckpointHook",
+    LoggerHook="FirstRankLoggerHook",
+)
 
 
 class AdaShiftRunner(Runner):
@@ -117,6 +124,7 @@ class AdaShiftRunner(Runner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        widen_heads(model)
         if self.cfg.get("channels_last"):
             model.to(memory_format=torch.channels_last)
         if not self.distributed or get_device() != "cpu":
@@ -135,7 +143,9 @@ class AdaShiftRunner(Runner):
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        built = super().build_optim_wrapper(optim_wrapper)
+        built = super().build_optim_wrapper(
+            with_precision(optim_wrapper, self.cfg.get("mixed_precision"))
+        )
         for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
             exempt_activations(wrapper.optimizer, self.model)
         return built
@@ -233,6 +243,8 @@ class AdaShiftRunner(Runner):
         backend_args: dict[str, Any] | None = None,
     ) -> None:
         """Write a whole file or none. Call it on every rank."""
+        for reader in (hook for hook in self.hooks if isinstance(hook, LossReaderHook)):
+            reader.read(self)
         require_finite_weights(self._bare_model())
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
         activation = str(activation_of(self.cfg.get("model", {})))

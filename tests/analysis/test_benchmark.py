@@ -1,17 +1,16 @@
 import json
-from collections import Counter
 from pathlib import Path
 
 import pytest
-import torch
-from mmpretrain.models import ResNet
+from mmengine.registry import MODELS
 from PIL import Image
 
-from mmadashift import AdaShiftResNet
 from mmadashift.analysis.benchmark.report import summarise
 from mmadashift.analysis.benchmark.timing import Result
+from mmadashift.backbones.stock_configs import stock_counterpart
 
-from ..tiny import run
+from ..sampling import slow
+from ..tiny import experiment, read_shipped, run
 
 QUICK = ["--rounds", 2, "--variants", "plain", "fused"]
 
@@ -34,14 +33,30 @@ def test_speed_is_the_median_of_paired_ratios():
     assert figures == [2, 4, 1.2, 0.25]
 
 
-def test_the_stock_variant_runs_the_stock_resnets_operators():
-    counts = []
-    for model in (AdaShiftResNet(50, "relu", base_channels=4), ResNet(50, base_channels=4)):
-        with torch.profiler.profile() as profile:
-            model(torch.randn(2, 3, 64, 64))[-1].sum().backward()
-        names = [event.name for event in profile.events() if "aten::" in event.name]
-        counts.append(Counter(name for name in names if name != "aten::empty"))
-    assert counts[0] == counts[1]
+@pytest.mark.parametrize(
+    ("name", "stock"),
+    [
+        ("retinanet_adashift_b", "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"),
+        ("imagenet_adashift_b", "mmpretrain::resnet/resnet50_8xb32_in1k.py"),
+        slow(
+            "imagenet_convnext_tiny_adashift_x",
+            "mmpretrain::convnext/convnext-tiny_32xb128_in1k.py",
+        ),
+    ],
+)
+def test_the_baseline_is_the_librarys_own_backbone_with_its_freezing(name, stock):
+    cfg = experiment(name)
+    built = []
+    for config in (
+        stock_counterpart(cfg.model, cfg.default_scope),
+        read_shipped(stock).model.backbone,
+    ):
+        backbone = MODELS.build({**config, "init_cfg": None})
+        backbone.train()
+        modules = [(type(each), each.training) for each in list(backbone.modules())[1:]]
+        parameters = [(n, p.shape, p.requires_grad) for n, p in backbone.named_parameters()]
+        built.append((type(backbone).forward, modules, parameters))
+    assert built[0] == built[1]
 
 
 def test_a_fused_site_saves_its_inputs_and_little_more(capsys):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ..tiny import CONFIGS, assert_same_weights, run, weights_of
+from ..tiny import assert_same_weights, run, weights_of
 
 PAPER_SETTING = ["model.backbone.stock_stages=-1", "model.backbone.norm_eval=True"]
 
@@ -171,12 +171,6 @@ def test_bad_arguments_are_named(projects, capsys, arguments, message):
 def test_an_unknown_config_points_to_the_shipped_ones(capsys, name):
     assert run("train", name) == 1
     assert "`mmadashift list` shows" in capsys.readouterr().err
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="about machines without a GPU")
-def test_amp_on_a_cpu_is_explained(capsys):
-    assert run("train", CONFIGS / "imagenet_relu.py", "--amp") == 1
-    assert "--amp needs a GPU" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

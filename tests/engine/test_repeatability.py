@@ -140,7 +140,7 @@ def test_resuming_at_step_10000_loads_none_of_the_skipped_samples(projects, monk
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("flags", [[], ["--amp"]])
+@pytest.mark.parametrize("flags", [["--no-amp"], ["--amp"]])
 def test_cuda_runs_repeat(project, flags):
     for work_dir in "ab":
         assert project.train(*flags, work_dir=work_dir) == 0

@@ -1,6 +1,7 @@
 """The kernels inside whole networks, and beside torch's other features."""
 
 import copy
+import weakref
 
 import pytest
 import torch
@@ -230,3 +231,70 @@ def test_no_kind_of_hook_on_a_norm_is_skipped(device, kind, is_global):
         for handle in handles:
             handle.remove()
     assert seen >= set(norms)
+
+
+@pytest.mark.skipif(not hasattr(torch.compiler, "is_exporting"), reason="needs torch 2.7")
+@pytest.mark.parametrize("backend", ["aot_eager", slow("inductor")])
+@pytest.mark.parametrize(
+    "options",
+    [("training", "training", True), ("frozen", "none"), slow(("none", None, False, "bounded"))],
+    ids=str,
+)
+def test_a_compiled_site_is_one_operator_with_the_same_bits(device, backend, options):
+    site, graphs = Site("b", 20, *options).to(device), []
+    inputs = [
+        torch.randn(3, 20, 5, 7, device=device).to(memory_format=torch.channels_last)
+        for _ in site.norms
+    ]
+    expected, _ = results(copy.deepcopy(site), inputs, inputs[0])
+
+    def watch(graph, examples):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend(backend)(graph, examples)
+
+    torch._dynamo.reset()
+    inputs = [x.requires_grad_() for x in inputs]
+    y = torch.compile(site, backend=watch, fullgraph=True)(*inputs)
+    y.backward(inputs[0].detach())
+    torch._dynamo.reset()
+    assert [code.count("torch.ops.mmadashift.site") for code in graphs] == [1]
+    actual = dict(site.named_buffers()) | {name: p.grad for name, p in site.named_parameters()}
+    actual |= {f"input {index}": x.grad for index, x in enumerate(inputs)} | dict(y=y)
+    del expected["inferred"]
+    assert_same_weights({name: actual[name] for name in expected}, expected)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="needs a working torch.export")
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_graph_has_none_of_our_operators(strict):
+    x = torch.randn(2, 4, 3, 3).to(memory_format=torch.channels_last)
+    assert (
+        "ops.mmadashift"
+        not in torch.export.export(AdaShiftB(4), (x,), strict=strict).graph_module.code
+    )
+
+
+@pytest.mark.usefixtures("on_kernels")
+def test_a_shift_modules_graph_is_freed_by_the_backward_pass(device):
+    site, held = Site("x", 8).to(device), []
+
+    def pack(tensor):
+        held.append(weakref.ref(kept := tensor.detach()))
+        return kept
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        y = site(torch.randn(2, 8, 9, 9, device=device, requires_grad=True))
+    assert sum(each().shape == (2, 25, 8) for each in held) >= 3
+    y.sum().backward()
+    assert not any(each() is not None for each in held)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layer", ["b", "ma", "swish"])
+def test_a_step_can_be_captured_in_a_cuda_graph(layer):
+    site = Site(layer, 64, shortcut="training").cuda()
+    inputs = [torch.randn(4, 64, 14, 14, device="cuda", requires_grad=True) for _ in range(2)]
+    expected, _ = results(copy.deepcopy(site), inputs, inputs[0].detach())
+    graphed = torch.cuda.make_graphed_callables(site, tuple(inputs))
+    actual = torch.autograd.grad(graphed(*inputs), inputs[0], inputs[0].detach())
+    torch.testing.assert_close(actual[0], expected["input 0"])

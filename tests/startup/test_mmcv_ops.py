@@ -6,11 +6,12 @@ import mmcv.utils
 import numpy as np
 import pytest
 import torch
+import torchvision
 from mmengine.utils.dl_utils import mmcv_full_available
 from torch.nn import functional
 from torchvision.ops import sigmoid_focal_loss
 
-from mmadashift_startup import mmcv_ops
+from mmadashift_startup import mmcv_ops, roi_align
 
 COMPILED = "mmcv" in packages_distributions()["mmcv"]
 
@@ -165,3 +166,39 @@ def test_the_deformable_attention_that_mmcv_takes_on_a_gpu(monkeypatch):
     expected = ((x + 10 * y) * weights).sum((-1, -2))
     torch.testing.assert_close(attend(value, locations, weights), expected)
     assert torch.autograd.gradcheck(attend, (value, locations, weights), fast_mode=True)
+
+
+def roi_options(aligned, samples):
+    return dict(
+        aligned_height=7,
+        aligned_width=5,
+        spatial_scale=0.25,
+        sampling_ratio=samples,
+        aligned=aligned,
+    )
+
+
+@pytest.mark.parametrize("samples", [0, 2])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_the_deterministic_roi_gradient_is_torchvisions(monkeypatch, aligned, samples):
+    monkeypatch.setattr(roi_align, "_MOST_VALUES", 3000)
+    # Some are tiny, and some lie partly or wholly outside. The last image has none.
+    corners = torch.rand(60, 2).double() * 140 - 30
+    sides = torch.rand(60, 2).double() ** 3 * 120
+    rois = torch.cat([torch.randint(2, (60, 1)), corners, corners + sides], 1)
+    features = torch.zeros(3, 4, 20, 24, dtype=torch.double, requires_grad=True)
+    pooled = torchvision.ops.roi_align(features, rois, (7, 5), 0.25, samples, aligned)
+    (expected,) = torch.autograd.grad(pooled, features, upstream := torch.randn_like(pooled))
+    options = roi_options(aligned, samples)
+    actual = roi_align.gradient_by_products(upstream, rois, features.shape, options)
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.slow
+def test_its_memory_is_bounded_at_faster_rcnns_size():
+    corners = torch.rand(1024, 2) * torch.tensor([1000, 500])
+    rois = torch.cat([torch.zeros(1024, 1), corners, corners + 300 * torch.rand(1024, 2)], 1)
+    upstream, options = torch.ones(1024, 256, 7, 7), roi_options(True, 0) | dict(aligned_width=7)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        roi_align.gradient_by_products(upstream, rois, (1, 256, 200, 336), options)
+    assert 2**26 < max(event.cpu_memory_usage for event in profile.events()) <= 2**27

@@ -11,7 +11,7 @@ from prettytable import PrettyTable
 from .timing import PHASES, Result
 
 Row = dict[str, Any]
-_COLOURS = dict(stock="#8c8c8c", plain="#e69f00", compiled="#56b4e9", fused="#009e73")
+_COLOURS = dict(stock="#8c8c8c", plain="#e69f00", fused="#009e73")
 
 
 def summarise(
@@ -76,7 +76,7 @@ def save_plot(rows: Sequence[Row], title: str, path: Path) -> None:
         values = np.array([row[key] for row in shown])
         names = [row["variant"] for row in shown]
         spread = abs(np.array([row["speed_quartiles"] for row in shown]).T - values)
-        colours = [_COLOURS[name] for name in names]
+        colours = [_COLOURS[name.removesuffix("-compiled")] for name in names]
         bars = axes.barh(names, values, xerr=spread if key == "speed" else None, color=colours)
         axes.bar_label(bars, fmt="%.2f", label_type="center")
         axes.axvline(1, color="black", linewidth=0.8, linestyle=":", zorder=0)

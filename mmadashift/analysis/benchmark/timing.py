@@ -1,4 +1,4 @@
-"""Times the stock, plain, compiled and fused form of a workload, in turns."""
+"""Times the stock model and ours, each as it is and compiled, in turns."""
 
 import os
 import platform
@@ -19,7 +19,7 @@ from ...ops.fused.dispatch import fused_kernels, has_failed
 from ...progress import progress
 from .workloads import Setting, Workload
 
-VARIANTS = ("stock", "plain", "compiled", "fused")
+VARIANTS = ("stock", "stock-compiled", "plain", "plain-compiled", "fused", "fused-compiled")
 PHASES = ("training", "inference")
 # Short steps are repeated until one timing lasts about this many seconds.
 _SHORTEST_TIMING = 0.05
@@ -38,17 +38,19 @@ class Result:
 def measure(build: Callable[..., Workload], variants: Sequence[str], rounds: int) -> list[Result]:
     """`build(stock=...)` makes the workload. Stock always runs, since ratios refer to it."""
     workloads = {}
+    # Each compiled variant is a form of the same code, in each phase.
+    torch._dynamo.config.cache_size_limit = max(torch._dynamo.config.cache_size_limit, 64)
     for variant in (each for each in VARIANTS if each == "stock" or each in variants):
         torch.manual_seed(0)
-        with fused_kernels(variant == "fused"):
-            workloads[variant] = workload = build(stock=variant == "stock")
-        if variant == "compiled":
+        with fused_kernels("fused" in variant):
+            workloads[variant] = workload = build(stock="stock" in variant)
+        if "compiled" in variant:
             workload.call = torch.compile(workload.module)
         has_kernel = any(
             m.has_kernel for m in workload.module.modules() if isinstance(m, Activation)
         )
-        if variant == "fused" and not has_kernel:
-            print("This activation has no fused kernel, so there is no fused row.")
+        if "fused" in variant and not has_kernel:
+            print(f"This activation has no fused kernel, so there is no row for {variant}.")
             del workloads[variant]
     return [result for phase in PHASES for result in _measure_phase(workloads, phase, rounds)]
 
@@ -80,7 +82,7 @@ def _measure_phase(workloads: dict[str, Workload], phase: str, rounds: int) -> l
         device, is_training = workload.setting.device, phase == "training"
         workload.module.train(is_training)
         step = workload.train_step if is_training else workload.infer
-        with fused_kernels(variant == "fused"):
+        with fused_kernels("fused" in variant):
             _warm_up(step, variant, device)
             timers[variant] = partial(_time, step, _repeats_for(step, device), device)
             saved = _saved_bytes(workload) if is_training else None
@@ -88,7 +90,7 @@ def _measure_phase(workloads: dict[str, Workload], phase: str, rounds: int) -> l
     for index in progress(range(rounds), f"Timing {phase}", unit=" rounds"):
         # Rotating the order spreads drift, and what each leaves in the caches, over all variants.
         for variant in np.roll(list(workloads), index):
-            with fused_kernels(variant == "fused"):
+            with fused_kernels("fused" in variant):
                 results[variant].seconds.append(timers[variant]())
     return list(results.values())
 
@@ -97,7 +99,7 @@ def _warm_up(step: Callable[[], None], variant: str, device: torch.device) -> No
     try:
         step()
     except Exception as error:
-        if variant != "compiled":
+        if "compiled" not in variant:
             raise
         raise InputError(
             f"torch.compile failed ({str(error).strip().splitlines()[0]}). On a CPU it needs a "

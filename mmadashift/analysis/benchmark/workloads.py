@@ -15,7 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...activations.act_cfg import build_activation, layers_by_site
 from ...activations.base import run_site
-from ...backbones.stock_configs import backbone_class, has_our_backbone
+from ...backbones.stock_configs import has_our_backbone, stock_counterpart
 from ...config.activation import is_swapped
 from ...errors import InputError
 from ...ops.branches import Branch
@@ -96,7 +96,7 @@ def site_workload(
 def model_workload(
     cfg: Config, shape: tuple[int, ...], setting: Setting, *, stock: bool
 ) -> Workload:
-    """The model up to its raw outputs, with random weights."""
+    """The model up to its raw outputs, with random weights. `stock` has its library's backbone."""
     config = copy.deepcopy(cfg.model)
     if not has_our_backbone(config):
         raise InputError(f"The benchmark needs one of our backbones, not {config.backbone.type}.")
@@ -106,7 +106,7 @@ def model_workload(
         )
     config.backbone.init_cfg = None
     if stock:
-        config.backbone.act_cfg = dict(type=backbone_class(config).stock_activation)
+        config.backbone = stock_counterpart(config, cfg.default_scope)
     model = revert_sync_batchnorm(MODELS.build(config))
     workload = Workload(model, [setting.random(shape)], setting)
     _calibrate(workload)

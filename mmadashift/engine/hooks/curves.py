@@ -32,7 +32,7 @@ class CurveHook(Hook):
     def before_train(self, runner: Any) -> None:
         self._losses: list[float] = []
         self._speeds: list[float] = []
-        self._drawn_at = time.monotonic()
+        self._started, self._drawn_at = 0.0, time.monotonic()
         work_dir, resumed = Path(runner.work_dir), runner.resumption
         if resumed and is_main_process():
             earlier = Path(resumed.source).with_name(FILE)
@@ -43,25 +43,24 @@ class CurveHook(Hook):
             _remind_of_scores(runner)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        self._started = time.perf_counter()
+        self._started = self._started or time.perf_counter()
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
-        # Reading the loss waits for the device, so it comes before the clock.
-        loss = (outputs or {}).get("loss", math.nan)
-        if math.isfinite(loss := loss if isinstance(loss, float) else loss.item()):
-            self._losses.append(loss)
-        self._speeds.append(images_per_step(runner) / (time.perf_counter() - self._started))
-        step = runner.iter + 1
-        if step == 1:
-            _append(runner, step=step, matching=start_of(runner.model))
-        is_due = step % max(1, runner.max_iters // _LOSS_POINTS) == 0 or step == runner.max_iters
-        if is_due and self._losses:
-            loss, speed = statistics.fmean(self._losses), statistics.median(self._speeds)
-            _append(runner, step=step, loss=loss, images_per_second=speed)
-            self._losses, self._speeds = [], []
-            self._draw_now_and_then(runner)
+    def after_losses(self, runner: Runner, losses: dict[int, float]) -> None:
+        # Reading them has waited for the device.
+        seconds, self._started = time.perf_counter() - self._started, 0.0
+        for step, loss in losses.items():
+            self._losses += [loss] * math.isfinite(loss)
+            self._speeds.append(images_per_step(runner) * len(losses) / seconds)
+            if step == 1:
+                _append(runner, step=step, matching=start_of(runner.model))
+            is_due = (
+                step % max(1, runner.max_iters // _LOSS_POINTS) == 0 or step == runner.max_iters
+            )
+            if is_due and self._losses:
+                mean, speed = statistics.fmean(self._losses), statistics.median(self._speeds)
+                _append(runner, step=step, loss=mean, images_per_second=speed)
+                self._losses, self._speeds = [], []
+        self._draw_now_and_then(runner)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         scores = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}

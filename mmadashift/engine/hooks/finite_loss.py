@@ -1,6 +1,7 @@
 """Stops a run that has diverged, before its checkpoints replace good ones."""
 
 import logging
+import math
 from typing import Any
 
 import torch
@@ -29,33 +30,45 @@ class FiniteLossHook(Hook):
         self._skipped = 0
         # The scaler guards the weights alone, and an overflow reaches the running statistics too.
         self._norms = [m for m in runner.model.modules() if hasattr(m, "running_mean")]
-        self._saved = [each.clone() for each in self._statistics()]
+        self._saved = _joined(self._statistics())
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        if self._saved:
-            torch._foreach_copy_(self._saved, self._statistics())
+        if not batch_idx:  # Hooks may have changed them since the last step.
+            self._saved = _joined(self._statistics())
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        loss = (outputs or {}).get("loss")
-        if loss is None or loss.isfinite():
-            self._skipped = 0
-            return
-        finding = f"The loss is {loss.item()} at step {runner.iter + 1}"
-        if not self._has_scaler:
-            raise InputError(f"{finding}, {_STOPPED}")
-        if self._skipped == MOST_SKIPPED_IN_A_ROW:
-            raise InputError(f"{finding}, as in the {self._skipped} steps before, {_STOPPED}")
-        self._skipped += 1
-        if self._saved:
-            torch._foreach_copy_(self._statistics(), self._saved)
-        require_finite_weights(runner.model)
-        logger.warning(f"{finding}, which mixed precision skips.")
+        if (statistics := self._statistics()) and "loss" in (outputs or {}):
+            # Chosen on the device, since to ask it would wait for it.
+            self._saved = torch.where(outputs["loss"].isfinite(), _joined(statistics), self._saved)
+            torch._foreach_copy_(statistics, self._saved.split([len(each) for each in statistics]))
+
+    def after_losses(self, runner: Runner, losses: dict[int, float]) -> None:
+        for step, loss in losses.items():
+            if math.isfinite(loss):
+                self._skipped = 0
+                continue
+            finding = f"The loss is {loss} at step {step}"
+            if not self._has_scaler:
+                raise InputError(f"{finding}, {_STOPPED}")
+            if self._skipped == MOST_SKIPPED_IN_A_ROW:
+                raise InputError(f"{finding}, as in the {self._skipped} steps before, {_STOPPED}")
+            self._skipped += 1
+            require_finite_weights(runner.model)
+            logger.warning(f"{finding}, which mixed precision skips.")
 
     def _statistics(self) -> list[Tensor]:
         buffers = (b for norm in self._norms for b in norm.buffers(recurse=False))
-        return [each for each in buffers if each.is_floating_point()] if self._has_scaler else []
+        return (
+            [each.view(-1) for each in buffers if each.is_floating_point()]
+            if self._has_scaler
+            else []
+        )
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat(tensors or [torch.empty(0)])
 
 
 def require_finite_weights(model: nn.Module) -> None:

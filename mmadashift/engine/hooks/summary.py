@@ -17,6 +17,7 @@ from ...files import write_text
 from ...ops.fused.dispatch import say_if_unused
 from ...tasks import TASKS
 from ...tasks.data_summary import describe_data
+from ..precision import precision_of
 
 logger = logging.getLogger("mmadashift")
 
@@ -32,7 +33,7 @@ class SummaryHook(Hook):
         _say_data(runner, datasets)
         _say_model(runner)
         logger.info(runner.rate_in_words)
-        _say_device(runner, hasattr(runner.optim_wrapper, "loss_scaler"))
+        _say_device(runner, precision_of(runner.optim_wrapper))
         _list_held_out(runner)
         self._first_step = runner.iter
 
@@ -43,7 +44,9 @@ class SummaryHook(Hook):
     def before_test(self, runner: Runner) -> None:
         _say_data(runner, dict(test=runner.test_dataloader.dataset))
         _say_model(runner)
-        _say_device(runner, getattr(runner.test_loop, "fp16", False))
+        _say_device(
+            runner, "mixed precision" if getattr(runner.test_loop, "fp16", False) else "fp32"
+        )
 
     def after_test_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
         if not batch_idx:
@@ -79,12 +82,12 @@ def _say_model(runner: Runner) -> None:
     logger.info(f"Start: {start or model_cfg.get('pretrained') or 'random weights'}")
 
 
-def _say_device(runner: Runner, is_mixed: bool) -> None:
+def _say_device(runner: Runner, precision: str) -> None:
     device = next(runner.model.parameters()).device
     parts = [torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()]
     parts += [f"{runner.world_size} processes"] * (runner.world_size > 1)
     parts += [f"threads: {torch.get_num_threads()}"] * (device.type == "cpu")
-    logger.info(f"Device: {', '.join(parts)}, {'mixed precision' if is_mixed else 'fp32'}")
+    logger.info(f"Device: {', '.join(parts)}, {precision}")
     logger.info(f"Log: {runner.logger.log_file}")
 
 

@@ -15,15 +15,21 @@ from ...errors import InputError
 from ..attention import attend_standardised
 from ..branches import Branch, spans_ranks
 from ..exporting import is_compiling
-from .plan import Backend
+from .plan import BACKENDS, GATE, GLOBAL, Backend
 from .self_check import ATTENTION, Variant, check
-from .site import Pointwise, memory_format_of, run_fused
+from .site import Pointwise, inputs_of, memory_format_of, run_fused
 
 SWITCH = "MMADASHIFT_FUSED"
-BACKENDS = dict(cpu="mmadashift.ops.fused.cpu.backend", cuda="mmadashift.ops.fused.cuda.backend")
+_TYPES = (Tensor, nn.Parameter)
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
+# Only there can an export, which must not have our operators, be told from a compilation.
+_HAS_OPERATORS = hasattr(torch.compiler, "is_exporting")
+if _HAS_OPERATORS:
+    from .operators import run_as_operator
+
 _failed_devices: set[str] = set()
+_imposed: list[Backend] = []
 
 logger = logging.getLogger("mmadashift")
 
@@ -35,23 +41,26 @@ def is_recording() -> bool:
 
 def may_fuse(x: Tensor, other: Tensor | None = None) -> bool:
     """False where something records torch's operators, which the kernels would bypass."""
-    return (
-        not is_recording()
-        and _is_ordinary(x)
-        and (
-            other is None
-            or (_is_ordinary(other) and other.shape == x.shape and other.device == x.device)
-        )
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and _is_switched_on()
-    )
+    if type(x) not in _TYPES or x.dtype not in _DTYPES or is_recording():
+        return False
+    if other is not None and not (
+        type(other) in _TYPES
+        and other.dtype in _DTYPES
+        and other.shape == x.shape
+        and other.device == x.device
+    ):
+        return False
+    is_watched = torch._C._len_torch_dispatch_stack() and not _imposed
+    is_transformed = torch._C._are_functorch_transforms_active()
+    return (x.is_cuda or x.is_cpu) and not (is_watched or is_transformed) and _is_switched_on()
 
 
 def try_fused(
     branches: Sequence[Branch], describe: Callable[[Sequence[Branch]], Pointwise | None]
 ) -> Tensor | None:
     """Activate the sum of the branches, or return None if the kernels cannot."""
+    if is_compiling():
+        return _try_operator(branches, describe)
     x = branches[0].features
     if not may_fuse(x, branches[1].features if len(branches) == 2 else None):
         return None
@@ -60,16 +69,38 @@ def try_fused(
         return None
     if (pointwise := describe(branches)) is None:
         return None
-    variant = (
-        x.device,
-        pointwise.curve,
-        pointwise.source,
-        pointwise.grid,
-        x.dtype,
-        memory_format_of(x),
+    layout = memory_format_of(x)
+    backend = _working_backend(
+        x.device, pointwise.curve, pointwise.source, pointwise.grid, x.dtype, layout
     )
-    backend = _working_backend(*variant)
     return None if backend is None else run_fused(backend, branches, pointwise)
+
+
+def _try_operator(
+    branches: Sequence[Branch], describe: Callable[[Sequence[Branch]], Any]
+) -> Tensor | None:
+    """Elsewhere the compiler does better with the plain formula: in NCHW it changes the layout."""
+    x, last = branches[0].features, branches[-1].features
+    if not _HAS_OPERATORS or torch.compiler.is_exporting() or os.environ.get(SWITCH) == "0":
+        return None
+    is_ordinary = x.dtype in _DTYPES and last.dtype in _DTYPES and x.shape == last.shape
+    if not (is_ordinary and x.numel()) or memory_format_of(x) is not torch.channels_last:
+        return None
+    if any(spans_ranks(each.norm) for each in branches) or not _works(str(x.device), x.dtype):
+        return None
+    pointwise = describe(branches)
+    if pointwise is None or pointwise.source != GLOBAL:
+        return None
+    return run_as_operator(inputs_of(branches, pointwise), pointwise)
+
+
+def _works(device: str, dtype: torch.dtype) -> bool:
+    variant = (torch.device(device), GATE, GLOBAL, 1, dtype, torch.channels_last)
+    return variant[0].type in BACKENDS and _working_backend(*variant) is not None
+
+
+# What torch.compiler.assume_constant_result sets. Calling that would import the compiler.
+vars(_works)["_dynamo_marked_constant"] = True
 
 
 def attend_anywhere(tokens: Tensor, affine: Tensor, heads: int) -> Tensor:
@@ -103,8 +134,14 @@ def fused_kernels(enabled: bool) -> Iterator[None]:
         os.environ[SWITCH] = before
 
 
-def _is_ordinary(x: Tensor) -> bool:
-    return type(x) in (Tensor, nn.Parameter) and x.dtype in _DTYPES and (x.is_cuda or x.is_cpu)
+@contextmanager
+def running_on(backend: Backend) -> Iterator[None]:
+    """Give every site this backend, unchecked, and even under a dispatch mode."""
+    _imposed.append(backend)
+    try:
+        yield
+    finally:
+        _imposed.pop()
 
 
 def _is_switched_on() -> bool:
@@ -117,6 +154,8 @@ def _is_switched_on() -> bool:
 
 
 def _working_backend(*variant: Any) -> Backend | None:
+    if _imposed:
+        return _imposed[-1]
     return None if _failed_devices and has_failed(variant[0]) else _first_use(*variant)
 
 

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+BACKENDS = dict(cpu="mmadashift.ops.fused.cpu.backend", cuda="mmadashift.ops.fused.cuda.backend")
+
 # f: u sigmoid(sharpness u + p) within `bounds`; fractional ReLU; a curve of `curve_tables`.
 GATE, POWER, TABLE = range(3)
 # A branch's norm. ABSENT is for a site without a shortcut.
@@ -137,8 +139,8 @@ class Backend(Protocol):
 
 
 class Plan:
-    def __init__(self, backend: Backend, form: Form) -> None:
-        self.backend, self.form = backend, form
+    def __init__(self, backend: Backend, *fields: Any) -> None:
+        self.backend, self.form = backend, (form := Form(*fields))
         self.banding = banding = Banding.of(form, backend.band_size(form))
         self.samples, self.channels = samples, channels = form.shape[:2]
         self.patches = banding.bands * banding.columns if banding.is_patched else 1
@@ -147,14 +149,15 @@ class Plan:
         self.has_norm = max(form.x_norm, form.s_norm) > RAW
         self.has_tokens = form.source >= GLOBAL
 
-        empty = partial(torch.empty, dtype=torch.float32, device=form.device)
+        # This form of the call takes half the time of torch.empty with its keywords.
+        empty = torch.empty(0, dtype=torch.float32, device=form.device).new_empty
         sum_rows = BANDS_AT + samples * (PER_BAND * banding.bands + PER_SAMPLE)
-        self.new_coefficients = partial(empty, (2 * PER_BRANCH, channels))
-        self.new_sums = partial(empty, (sum_rows, channels))
-        self.new_tokens = partial(empty, (samples, self.patches, channels))
-        self.new_gradients = partial(empty, (PER_SAMPLE, channels))
+        self.new_coefficients = partial(empty, 2 * PER_BRANCH, channels)
+        self.new_sums = partial(empty, sum_rows, channels)
+        self.new_tokens = partial(empty, samples, self.patches, channels)
+        self.new_gradients = partial(empty, PER_SAMPLE, channels)
         # In float64, since the ranks have no pivot in common.
-        self.new_shared = partial(empty, (5, channels), dtype=torch.float64)
+        self.new_shared = partial(empty, 5, channels, dtype=torch.float64)
 
         bind = partial(backend.bind, plan=self)
         self.moments, self.statistics = bind("moments"), bind("statistics")

@@ -97,7 +97,9 @@ def _activate(
             return u * torch.sigmoid(
                 sharpness * u + spread_patches(shift(pool_patches(u, grid)), u, grid)
             )
-        gate = Pointwise(GATE, MODULE, [parameter], (sharpness, None, None), None, shift, grid)
+        gate = Pointwise(
+            GATE, MODULE, [parameter], (sharpness, None, None), module=shift, grid=grid
+        )
         if variant.source == GLOBAL:
             simple = SimpleShift(parameter, bias, NORM_EPS)
             gate = Pointwise(GATE, GLOBAL, simple[:2], gate.constants, simple)

@@ -18,12 +18,9 @@ from .plan import (
     GLOBAL,
     LEARNING,
     MODULE,
-    OF_BIAS,
-    OF_NORM_WEIGHT,
     PARAMETER,
     RAW,
     Backend,
-    Form,
     Plan,
     plan_for,
 )
@@ -47,19 +44,20 @@ class Pointwise(NamedTuple):
     constants: Sequence[Any] = (None, None, None)
     # Set for GLOBAL. For a module it is set if inference can do without that.
     simple_shift: Any = None
+    # Is shown p.
+    observer: Callable[[Tensor], None] | None = None
     module: Any = None
     grid: int = 1
     # From the parameter to the table of POWER or TABLE, and to that of its derivative.
     table: Callable[[Tensor], Tensor] | None = None
     table_slope: Callable[[Tensor], Tensor] | None = None
-    # Is shown the shift.
-    observer: Callable[[Tensor], None] | None = None
 
 
 class Inputs(NamedTuple):
     """The branches as the kernels take them."""
 
-    form: Form
+    # Those of a Form.
+    fields: tuple[Any, ...]
     x: Tensor
     s: Tensor | None
     norms: tuple[Any, ...]
@@ -70,16 +68,20 @@ class Inputs(NamedTuple):
 
 def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise) -> Tensor:
     """Activate the sum of one or two branches."""
+    x = branches[0].features
+    if x.is_cuda and x.get_device() != torch.cuda.current_device():
+        # Triton launches on the current device. In the backward pass autograd sets it.
+        with torch.cuda.device_of(x):
+            return run_fused(backend, branches, pointwise)
     inputs = inputs_of(branches, pointwise)
-    form, x, s, norms, _, _, is_disposable = inputs
-    plan = plan_for(backend, form)
+    fields, x, s, norms, _, _, is_disposable = inputs
+    plan = plan_for(backend, *fields)
+    form = plan.form
     if torch.is_grad_enabled():
         parameters = pointwise.parameters
         if pointwise.module:
             parameters = [each for each in parameters if each.requires_grad]
-        return FusedSite.apply(
-            (plan, inputs, pointwise), x, s, *norms[:2], *norms[7:9], *parameters
-        )
+        return _apply((plan, inputs, pointwise), x, s, *norms[:2], *norms[7:9], *parameters)
     # In NCHW the vectors of short rows overlap, and each would wait for the last one's store.
     has_short_rows = form.grid > 1 and not form.is_channels_last
     y = x if is_disposable and not has_short_rows else torch.empty_like(x)
@@ -113,11 +115,10 @@ def inputs_of(branches: Sequence[Branch], pointwise: Pointwise) -> Inputs:
         if s.dtype != dtype:
             dtype = torch.promote_types(dtype, s.dtype)
     layout, device = memory_format_of(x), x.device
-    for held in (*pointwise.constants, *pointwise.parameters[:1]):
-        if held is not None and held.device != device:
-            raise InputError(f"The activation is on {held.device}, and its input on {device}.")
-    _, bounds, ramp = pointwise.constants
-    form = Form(
+    sharpness, bounds, ramp = pointwise.constants
+    if (own_device := (pointwise.parameters or [sharpness])[0].device) != device:
+        raise InputError(f"The activation is on {own_device}, and its input on {device}.")
+    fields = (
         x.shape,
         dtype,
         device,
@@ -134,7 +135,7 @@ def inputs_of(branches: Sequence[Branch], pointwise: Pointwise) -> Inputs:
     )
     x, s = dense(x, dtype, layout), None if s is None else dense(s, dtype, layout)
     is_disposable = main.is_disposable and x_norm != RAW
-    return Inputs(form, x, s, own + norms, sample_scale, group, is_disposable)
+    return Inputs(fields, x, s, own + norms, sample_scale, group, is_disposable)
 
 
 def memory_format_of(x: Tensor) -> torch.memory_format:
@@ -146,8 +147,7 @@ def memory_format_of(x: Tensor) -> torch.memory_format:
 def dense(x: Tensor, dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
     if x.dtype != dtype or not x.is_contiguous(memory_format=layout):
         return x.to(dtype).contiguous(memory_format=layout)
-    is_aligned = is_compiling() or not x.data_ptr() % _ALIGNMENT
-    return x if is_aligned else x.clone()
+    return x.clone() if x.is_cuda and not is_compiling() and x.data_ptr() % _ALIGNMENT else x
 
 
 def _norm_of(branch: Branch) -> tuple[int, tuple[Any, ...], Any]:
@@ -178,7 +178,7 @@ def _prepare(
     plan: Plan, inputs: Inputs, pointwise: Pointwise, for_backward: bool
 ) -> tuple[Operands, tuple[Any, Any], TokenGraph | None]:
     """All but the last pass. Also returns the patch means that backward needs."""
-    form, x, s, norms, sample_scale, group, _ = inputs
+    form, (_, x, s, norms, sample_scale, group, _) = plan.form, inputs
     pooled = passes.normalise(plan, x, s, norms, sample_scale, group)
     values = table = graph = None
     means = pooled.x_means, pooled.s_means
@@ -214,7 +214,7 @@ class FusedSite(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Plan, Inputs, Pointwise], *tensors: Any) -> Tensor:
         plan, inputs, pointwise = call
-        operands, means, graph = _prepare(plan, inputs, pointwise, any(ctx.needs_input_grad))
+        operands, means, graph = _prepare(plan, inputs, pointwise, True in ctx.needs_input_grad)
         y = torch.empty_like(inputs.x)
         plan.activate(*operands, y)
         ctx.site = plan, pointwise, inputs.group, graph, tensors[6:]
@@ -250,10 +250,16 @@ class FusedSite(torch.autograd.Function):
             of_x, of_s, gradients = passes.finish_backward(
                 plan, operands, upstream, sums, of_tokens, of_x, group
             )
-        rows = gradients.unbind()
+        of_gain, of_bias, *of_norms = gradients.unbind()
         if not graph:
             # GLOBAL's gain and bias, or the parameter that is p.
-            of_parameters = rows[OF_BIAS + 1 - len(parameters) : OF_BIAS + 1]
-        of_x_norm = rows[OF_NORM_WEIGHT:][:2] if form.x_norm > RAW else (None, None)
-        of_s_norm = rows[-2:] if form.s_norm > RAW else (None, None)
-        return None, of_x, of_s, *of_x_norm, *of_s_norm, *of_parameters
+            of_parameters = (of_gain, of_bias)[2 - len(parameters) :]
+        if form.x_norm == RAW:
+            of_norms[:2] = None, None
+        if form.s_norm <= RAW:
+            of_norms[2:] = None, None
+        return None, of_x, of_s, *of_norms, *of_parameters
+
+
+# Without the steps for torch.func, whose transforms never come here.
+_apply = super(torch.autograd.Function, FusedSite).apply  # type: ignore[attr-defined]

@@ -42,20 +42,12 @@ class Constants:
 class Launch:
     """A kernel with its grid and sizes. After the first call it skips Triton's dispatch."""
 
-    def __init__(
-        self, kernel: Any, programs: int, sizes: Sequence[Any], device: torch.device, warps: int = 4
-    ) -> None:
-        self.kernel, self.grid, self.sizes = kernel, (programs, 1, 1), sizes
-        self.device, self.warps = device.index, warps
+    def __init__(self, kernel: Any, programs: int, sizes: Sequence[Any], warps: int) -> None:
+        self.kernel, self.grid, self.sizes, self.warps = kernel, (programs, 1, 1), sizes, warps
         self.run: Callable[..., None] = self._first_run
 
-    def __call__(self, *arguments: Any) -> None:
-        # Triton launches on the current device, whichever holds the tensors.
-        if self.device is None or self.device == torch._C._cuda_getDevice():
-            self.run(*arguments, *self.sizes)
-        else:
-            with torch.cuda.device(self.device):
-                self.run(*arguments, *self.sizes)
+    def launch(self, *arguments: Any) -> None:
+        self.run(*arguments, *self.sizes)
 
     def _first_run(self, *arguments: Any) -> None:
         if self.grid[0]:  # A rank may have no samples.
@@ -73,7 +65,11 @@ def band_size(form: Form) -> int:
     return triton.cdiv(tiles, min(bands, 64)) * tile_pixels
 
 
-def bind(kernel: str, plan: Plan) -> Launch:
+def bind(kernel: str, plan: Plan) -> Callable[..., None]:
+    return launch_for(kernel, plan).launch
+
+
+def launch_for(kernel: str, plan: Plan) -> Launch:
     form, banding, channels = plan.form, plan.banding, plan.channels
     reads_s = form.s_norm == LEARNING or bool(form.s_norm and plan.has_tokens)
     facts = (form.x_norm, form.s_norm, form.curve, plan.has_tokens, form.source == GLOBAL, reads_s)
@@ -96,7 +92,7 @@ def bind(kernel: str, plan: Plan) -> Launch:
         pixels, block = 8, min(wide, 256)
     constants = replace(constants, tile_pixels=pixels, tile_channels=block)
     programs = rows * triton.cdiv(channels, block)
-    return Launch(getattr(module, kernel), programs, (*sizes, constants), form.device, warps)
+    return Launch(getattr(module, kernel), programs, (*sizes, constants), warps)
 
 
 def _map_tile(form: Form) -> tuple[int, int]:

@@ -54,7 +54,7 @@ def _pivot(
                 at = pixel * K.channels + channel
             else:
                 at = channel.to(tl.int64) * pixels + pixel
-            pivot += read(source, at, channel < K.channels) / 4
+            pivot += tl.load(source + at, channel < K.channels, 0.0).to(tl.float32) / 4
     if norm > RAW:  # noqa: SIM102
         if is_first:
             put(coefficients, PER_BRANCH * branch + PIVOT, channel, pivot, K)
