@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO := work_dirs/demo
 DEMO_CONFIG := configs/demo/retinanet_adashift_b_shapes.py
 
-.PHONY: install demo test test-all test-gpu lint model-index
+.PHONY: install demo test test-all test-gpu gpu-report lint model-index
 
 install: $(INSTALLED)
 
@@ -34,6 +34,11 @@ test-all: $(INSTALLED)
 test-gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
 	$(BIN)/python -m pytest -m gpu --slow $(PYTEST_ARGS)
+
+# It installs nothing, so that it works without a network.
+gpu-report:
+	PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON)) \
+		-m mmadashift.analysis.gpu_report $(REPORT_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""`make gpu-report`: all that needs a card to be believed, in one Markdown file."""

@@ -1,0 +1,56 @@
+"""`python -m mmadashift.analysis.gpu_report`."""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from ...files import free_name, require_folder, write_text
+from .data import write_data
+from .parts import benchmarks, checks
+from .reporting import as_markdown, run_parts
+
+# Of the time, so that a check that hangs leaves some for the benchmarks.
+_SHARE_OF_CHECKS = 0.55
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Check and time the CUDA path.")
+    add = parser.add_argument
+    add("--out-dir", type=Path, default="docs/results", help="default: %(default)s")
+    add("--seconds", type=int, default=460, help="the time limit (default: %(default)s)")
+    add("--cpu", action="store_true", help="try the report itself, at small sizes")
+    args, start = parser.parse_args(), time.monotonic()
+    if args.cpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif not torch.cuda.is_available():
+        sys.exit("torch sees no GPU. To try the report itself without one, add --cpu.")
+    require_folder(args.out_dir)
+    name, cores, has_card = "the CPU", os.cpu_count() or 1, not args.cpu
+    at_once = cores
+    if has_card:
+        name = torch.cuda.get_device_name()
+        # Each part takes up to about 4 GB of the card.
+        at_once = min(
+            cores, max(1, torch.cuda.get_device_properties(0).total_memory // (5 * 2**30))
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, share = Path(scratch), _SHARE_OF_CHECKS if has_card else 0.9
+        write_data(folder / "data", 640 if has_card else 40)
+        outcomes = run_parts(checks(has_card), folder, at_once, start + share * args.seconds)
+        outcomes += run_parts(benchmarks(has_card), folder, 1, start + args.seconds)
+    machine = f"{name}, with torch {version('torch')}"
+    file = free_name(args.out_dir / f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}.md")
+    write_text(file, as_markdown(machine, outcomes, time.monotonic() - start))
+    print(f"Wrote {file}")
+    return int(any(each.verdict != "passed" for each in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

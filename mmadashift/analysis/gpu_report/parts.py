@@ -1,0 +1,81 @@
+"""What the report runs."""
+
+import shlex
+import sys
+from typing import NamedTuple
+
+
+class Part(NamedTuple):
+    title: str
+    command: list[str]
+
+
+def _part(title: str, command: str) -> Part:
+    return Part(title, [sys.executable, "-m", *shlex.split(command)])
+
+
+_CHECKS = "mmadashift.analysis.gpu_report.checks"
+# No weights are fetched.
+_SCRATCH = "--cfg-options model.backbone.init_cfg=None train_dataloader.num_workers=0"
+_TASKS = {
+    "Detection": "retinanet_adashift_b --data-root data/boxes --batch-size 2",
+    "Segmentation": "kitti_materials_adashift_b --data-root data/masks --batch-size 2",
+    "Classification": "imagenet_adashift_b --data-root data/classes --batch-size 4",
+}
+_FASTER_RCNN = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py --activation adashift-b"
+_DEMO = "retinanet_adashift_b_shapes"
+
+
+def checks(has_card: bool) -> list[Part]:
+    """These may run side by side. Without a card they are small, and test the report itself."""
+    size = "" if has_card else "--image-size 64"
+    kinds = ("b", "ma", "relu", "swish")
+    parts = [
+        _part(f"Kernels against float64: {kind}", f"{_CHECKS} kernels {kind}") for kind in kinds
+    ]
+    parts.append(_part("SyncBN's collectives", f"{_CHECKS} shared_norm"))
+    parts += [_part("A CUDA graph", f"{_CHECKS} cuda_graph")] * has_card
+    parts += [
+        _part(
+            f"{task}, {precision}: twice in strict mode, and resumed",
+            f"mmadashift verify {config} {size} --steps {4 if has_card else 2} --{precision} {_SCRATCH}",
+        )
+        for task, config in _TASKS.items()
+        for precision in ("amp", "no-amp")
+    ]
+    strict = "randomness.seed=0 randomness.deterministic=True model.backbone.norm_eval=False"
+    torchrun = "torch.distributed.run --nproc-per-node 1 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    demo = f"{_DEMO} --data-root data/boxes --work-dir demo {'' if has_card else '--epochs 1'}"
+    return [
+        *parts,
+        _part(
+            "One rank under torchrun",
+            f"{torchrun} -m mmadashift train {_TASKS['Segmentation']} {size} --epochs 1 "
+            f"--launcher pytorch --work-dir rank {_SCRATCH}",
+        ),
+        _part(
+            "Faster R-CNN: twice in strict mode, and resumed",
+            f"mmadashift verify {_FASTER_RCNN} --data-root data/boxes {size} --steps 2 "
+            f"{_SCRATCH} {strict}",
+        ),
+        _part("The demo", f"mmadashift train {demo}"),
+    ]
+
+
+def benchmarks(has_card: bool) -> list[Part]:
+    """One at a time, the most telling first, since the time may run out."""
+    common = "--variants fused --rounds 7 --dtype bf16"
+    if not has_card:
+        return [_part("Speed of one site", f"mmadashift benchmark --site 2 64 14 14 {common}")]
+    subjects = {
+        "ResNet-50 B, batch 128": "imagenet_adashift_b",
+        "ResNet-50 B, batch 32": "imagenet_adashift_b --batch-size 32",
+        "RetinaNet B": "retinanet_adashift_b",
+        "ResNet-50 MA": "imagenet_adashift_b --activation adashift-ma",
+        "ResNet-50 Hyb": "imagenet_adashift_b --activation adashift-hyb",
+        "ConvNeXt-T X": "imagenet_convnext_tiny_adashift_x",
+    }
+    return [
+        _part(f"Speed of {title}", f"mmadashift benchmark {subject} {common}")
+        for title, subject in subjects.items()
+    ]
