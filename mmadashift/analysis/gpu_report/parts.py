@@ -28,7 +28,7 @@ _DEMO = "retinanet_adashift_b_shapes"
 
 def checks(has_card: bool) -> list[Part]:
     """These may run side by side. Without a card they are small, and test the report itself."""
-    size = "" if has_card else "--image-size 64"
+    size, steps = ("", 4) if has_card else ("--image-size 64", 2)
     kinds = ("b", "ma", "relu", "swish")
     parts = [
         _part(f"Kernels against float64: {kind}", f"{_CHECKS} kernels {kind}") for kind in kinds
@@ -38,13 +38,14 @@ def checks(has_card: bool) -> list[Part]:
     parts += [
         _part(
             f"{task}, {precision}: twice in strict mode, and resumed",
-            f"mmadashift verify {config} {size} --steps {4 if has_card else 2} --{precision} {_SCRATCH}",
+            f"mmadashift verify {config} {size} --steps {steps} --{precision} {_SCRATCH}",
         )
         for task, config in _TASKS.items()
         for precision in ("amp", "no-amp")
     ]
     strict = "randomness.seed=0 randomness.deterministic=True model.backbone.norm_eval=False"
-    torchrun = "torch.distributed.run --nproc-per-node 1 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    torchrun = "torch.distributed.run --nproc-per-node 1 --local-addr 127.0.0.1"
+    torchrun += " --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     demo = f"{_DEMO} --data-root data/boxes --work-dir demo {'' if has_card else '--epochs 1'}"
     return [
         *parts,

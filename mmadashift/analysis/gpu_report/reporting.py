@@ -74,8 +74,8 @@ def as_markdown(machine: str, outcomes: Sequence[Outcome], seconds: float) -> st
     lines = [
         f"# Report of {machine}",
         "",
-        f"`make gpu-report` wrote this on {datetime.date.today()}. {passed} of {len(outcomes)} parts "
-        f"passed, in {seconds:.0f} seconds. The data is generated shapes, and the weights are random.",
+        f"`make gpu-report` wrote this on {datetime.date.today()}, from generated shapes and "
+        f"random weights. {passed} of {len(outcomes)} parts passed, in {seconds:.0f} seconds.",
         "",
         "| Part | Result | Seconds |",
         "|---|---|---|",
