@@ -35,10 +35,9 @@ def _added(sums: Any, more: Any) -> Any:
 @inlined
 def _put_plane_sums(step: int, job: Any, sample: int, channel: int, sums: Any) -> None:
     """A plane's sums stand in its sample's first band."""
-    for band in range(job.bands if has_sums(step) else 0):
-        at = (BANDS_AT + PER_BAND * (sample * job.bands + band)) * job.channels + channel
-        for row in range(PER_BAND):
-            floats(job.sums)[at + row * job.channels] = 0 if band else total(sums[row])
+    at = (BANDS_AT + PER_BAND * sample * job.bands) * job.channels + channel
+    for row in range(PER_BAND if has_sums(step) else 0):
+        floats(job.sums)[at + row * job.channels] = total(sums[row])
 
 
 @inlined
@@ -74,6 +73,8 @@ def _patched_planes(how: Pass, job: Any, task: int, scratch: int) -> None:
         if tables[index]:
             _visit_patches(how.step, job, sample, channel, by_position, tables[index], True)
             transpose(by_position, lines[index])
+    for row in range(PER_BAND * job.bands if has_sums(how.step) else 0):
+        rows.put(job, job.sums, BANDS_AT + PER_BAND * sample * job.bands + row, channel, splat(0))
     for lane in range(min(LANES, job.channels - channel)):
         _patched_plane(how, job, sample, channel + lane, lines)
     for index in range(2):
