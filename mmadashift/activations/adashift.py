@@ -136,7 +136,8 @@ class AdaShift(Activation):
         return self._bounded(x, self.opening(sharpness * x + shift))
 
     def pointwise(self, branches: Sequence[Branch]) -> Pointwise | None:
-        shift, buffers = self._modules.get("shift"), self._buffers
+        shift: Any = self._modules.get("shift")
+        buffers: Any = self._buffers
         constants = [buffers["sharpness"], buffers["bounds"], buffers["ramp"]]
         if constants[0].dtype != torch.float32:
             constants = [None if held is None else held.float() for held in constants]

@@ -18,6 +18,7 @@ from ...errors import InputError
 from ...ops.branches import Branch
 from ...ops.fused.dispatch import running_on
 from ...ops.fused.plan import Plan
+from ...version import release_of
 from .workloads import Workload
 
 _TIMED_STEPS = 2000
@@ -85,7 +86,8 @@ class DryBackend:
         return launch.launch
 
     def record(self, step: Callable[[], Any]) -> Phase:
-        self.launches = launches = []
+        launches: list[Launched] = []
+        self.launches = launches
         with _Operations() as operations:
             step()
         self.launches = None
@@ -98,17 +100,17 @@ def without_a_card(architecture: int = 90) -> Iterator[DryBackend]:
         import triton
         from triton.backends.compiler import GPUTarget
 
+        if release_of(triton.__version__) < (3, 6):
+            raise ImportError(f"this is {triton.__version__}")
         backend = DryBackend()
     except ImportError as error:
-        raise InputError(
-            f"--dry-run needs a recent Triton ({error}): pip install triton"
-        ) from error
+        raise InputError(f"--dry-run needs Triton 3.6 or later ({error}).") from error
     driver = SimpleNamespace(
         get_current_device=lambda: architecture,
         get_current_stream=lambda device: 0,
         get_current_target=lambda: GPUTarget("cuda", architecture, 32),
     )
-    with patch.object(triton.runtime.driver, "_active", driver), running_on(backend):  # type: ignore[arg-type]
+    with patch.object(triton.runtime.driver, "_active", driver), running_on(backend):
         yield backend
 
 
@@ -146,11 +148,12 @@ def dry_run(site: Workload) -> str:
 def _python_time(site: Workload) -> float:
     """The median. The site's backward is called directly, without autograd's engine."""
     site.module.train()
-    (x, *others), norm, layer = site.inputs, site.module.norm, site.module.layer
+    module: Any = site.module
+    (x, *others), norm, layer = site.inputs, module.norm, module.layer
     upstream, seconds = torch.empty_like(x), []
     for _ in range(_TIMED_STEPS):
         start = time.perf_counter()
-        y = run_site(layer, Branch(x, norm), Branch(others[0]) if others else None)
+        y: Any = run_site(layer, Branch(x, norm), Branch(others[0]) if others else None)
         forward = time.perf_counter() - start
         with torch.no_grad():
             start = time.perf_counter()

@@ -23,7 +23,8 @@ _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 class _Site(nn.Module):
     def __init__(self, layer: nn.Module, norm: type[nn.Module], channels: int) -> None:
         super().__init__()
-        self.layer, self.norm = layer, norm(channels)
+        self.layer = layer
+        self.norm: Any = norm(channels)
 
     def forward(self, x: Tensor, shortcut: Tensor) -> Tensor:
         return self.layer(Branch(x, self.norm), Branch(shortcut))

@@ -61,7 +61,7 @@ def _planned(x: Tensor, s: Any, options: Any) -> tuple[Plan, Tensor, Any]:
     drops, has_bounds, has_ramp = (each is not None for each in (sample_scale, bounds, ramp))
     facts = (bool(is_last), x_norm, s_norm, False, drops, GATE, GLOBAL, 1, has_bounds, has_ramp)
     backend = import_module(BACKENDS[x.device.type])
-    plan = plan_for(backend, x.shape, x.dtype, x.device, *facts)  # type: ignore[arg-type]
+    plan = plan_for(backend, x.shape, x.dtype, x.device, *facts)
     return (
         plan,
         dense(x, x.dtype, plan.layout),

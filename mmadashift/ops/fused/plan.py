@@ -173,4 +173,4 @@ class Plan:
 
 
 # A detector meets a few hundred sizes, with a dozen kinds of site in each.
-plan_for = lru_cache(maxsize=8192)(Plan)
+plan_for: Callable[..., Plan] = lru_cache(maxsize=8192)(Plan)

@@ -194,8 +194,9 @@ def _prepare(
         table = pointwise.table and pointwise.table(values)
     if pointwise.observer and values is not None:
         pointwise.observer(values)
+    sharpness, bounds, ramp = pointwise.constants
     operands = Operands(
-        x, s, pooled.coefficients, sample_scale, values, *pointwise.constants, table
+        x, s, pooled.coefficients, sample_scale, values, sharpness, bounds, ramp, table
     )
     return operands, means, graph
 
@@ -230,7 +231,7 @@ class FusedSite(torch.autograd.Function):
         refuse_second_order()
         (plan, pointwise, group, graph, parameters), saved = ctx.site, ctx.saved_tensors
         form, means = plan.form, saved[6:8]
-        operands = Operands(*saved[:5], *pointwise.constants, saved[5])
+        operands = Operands._make((*saved[:5], *pointwise.constants, saved[5]))
         upstream = dense(upstream, form.dtype, plan.layout)
         if form.source == GLOBAL:
             gain, _, eps, *_ = pointwise.simple_shift
@@ -250,7 +251,8 @@ class FusedSite(torch.autograd.Function):
             of_x, of_s, gradients = passes.finish_backward(
                 plan, operands, upstream, sums, of_tokens, of_x, group
             )
-        of_gain, of_bias, *of_norms = gradients.unbind()
+        rows: Any = gradients.unbind()
+        of_gain, of_bias, *of_norms = rows
         if not graph:
             # GLOBAL's gain and bias, or the parameter that is p.
             of_parameters = (of_gain, of_bias)[2 - len(parameters) :]
@@ -262,4 +264,4 @@ class FusedSite(torch.autograd.Function):
 
 
 # Without the steps for torch.func, whose transforms never come here.
-_apply = super(torch.autograd.Function, FusedSite).apply  # type: ignore[attr-defined]
+_apply = super(torch.autograd.Function, FusedSite).apply

@@ -23,10 +23,10 @@ class Pass(NamedTuple):
 
 
 class Run(NamedTuple):
-    """`count` vectors, `step` apart from element `at` on, with as many to prefetch from `ahead`."""
+    """`length` vectors, `step` apart from element `at` on, and as many to prefetch from `ahead`."""
 
     at: int
-    count: int
+    length: int
     step: int
     lanes: int
     ahead: int
@@ -67,7 +67,7 @@ def _write(kind: Any, address: int, run: Run, index: int, x: Vector) -> None:
 def _moments(job: Any, kind: Any, run: Run, branch: int) -> tuple[Vector, Vector]:
     plain = squares = splat(0)
     pivot, source = _coefficient(job, run, branch, PIVOT), job.s if branch else job.x
-    for index in range(run.count):
+    for index in range(run.length):
         x = _fetch(kind, source, run, index) - pivot
         plain, squares = plain + x, squares + x * x
     return plain, squares
@@ -86,7 +86,7 @@ def _through_curve(how: Pass, job: Any, run: Run, p: Vector) -> tuple[Vector, ..
     first_rows = where_less(lane_numbers(), run.channels, lane_numbers() * (PIECES + 1), 0)
     table_at = channel * (PIECES + 1) * 16
     of_p = plain = with_x = with_s = s = splat(0)
-    for index in range(run.count):
+    for index in range(run.length):
         x = _fetch(kind, job.x, run, index) - x_centre
         u = x * x_scale + offset
         if job.s:
@@ -123,7 +123,7 @@ def _write_gradient(job: Any, kind: Any, run: Run, branch: int, through_shift: V
     at = 2 * branch * job.channels + run.channel
     centre, slope = _coefficient(job, run, branch, CENTRE), by_channel(job.sums, at, run.channels)
     offset = by_channel(job.sums, at + job.channels, run.channels)
-    for index in range(run.count):
+    for index in range(run.length):
         gradient = (_fetch(kind, job.of_x, run, index) + through_shift) * scale
         if learns:
             gradient += (_fetch(kind, source, run, index) - centre) * slope + offset

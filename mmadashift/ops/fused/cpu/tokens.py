@@ -32,12 +32,14 @@ def _normalised(job: Any, branch: int, token: int, channel: int) -> tuple[Vector
 @called
 def pool_sample(job: Any, sample: int, x_tokens: int, s_tokens: int, adds_bands: bool) -> None:
     job = private(job)
+    for branch in range((2 if job.s_norm else 1) if adds_bands else 0):
+        for channel in range(0, job.channels, LANES):
+            mean = _band_total(job, 2 * branch, sample, channel) / job.pixels
+            put(job, job.s_means if branch else job.x_means, sample, channel, mean)
+    factor = factor_of(job, sample)
     for token in range(sample * job.count, (sample + 1) * job.count):
         for channel in range(0, job.channels, LANES):
-            for branch in range((2 if job.s_norm else 1) if adds_bands else 0):
-                mean = _band_total(job, 2 * branch, sample, channel) / job.pixels
-                put(job, job.s_means if branch else job.x_means, token, channel, mean)
-            value = _normalised(job, 0, token, channel)[0] * factor_of(job, sample)
+            value = _normalised(job, 0, token, channel)[0] * factor
             if s_tokens:
                 put(job, s_tokens, token, channel, _normalised(job, 1, token, channel)[0])
             elif job.s_norm:
@@ -48,7 +50,7 @@ def pool_sample(job: Any, sample: int, x_tokens: int, s_tokens: int, adds_bands:
 @called
 def normalise_token(job: Any, tokens: int, token: int, gain: int, bias: int) -> Vector:
     """A layer norm in place, with a gain and a bias unless they are 0. Returns 1/std."""
-    channels = job.channels
+    job, channels = private(job), job.channels
     sums = squares = splat(0)
     for channel in range(0, channels, LANES):
         sums += get(job, tokens, token, channel)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..plan import BANDS_AT, PER_BAND
+from ..plan import BANDS_AT, LEARNING, PER_BAND
 from . import job as rows
 from .launch import inlined
 from .maps import MOMENTS, WRITE_GRADIENTS, Pass, Run, by_channel, do_run, has_sums, patch_tables
@@ -144,6 +144,9 @@ def _pixels(how: Pass, job: Any, task: int, column: int, pixel: int, count: int,
     token = task * job.columns + column if job.is_patched else sample * job.has_tokens
     p_table, q_table, first_table, third_table = patch_tables(how.step, job)
     first = (sample * job.pixels + pixel) * channels
+    # With frozen norms nobody reads a patched map's forward sums.
+    is_frozen = max(job.x_norm, job.s_norm) < LEARNING
+    band_sums = 0 if how.step == MOMENTS and job.is_patched and is_frozen else job.sums
     is_new = pixel == start + column * job.patch_width
     for channel in range(0, channels, LANES):
         lanes = min(LANES, channels - channel)
@@ -156,7 +159,7 @@ def _pixels(how: Pass, job: Any, task: int, column: int, pixel: int, count: int,
             _accumulate(job, first_table, token, channel, is_new, sums[0] * sum_factor)
             _accumulate(job, third_table, token, channel, is_new, sums[2] * sum_factor)
             for row, x in enumerate(sums, BANDS_AT + PER_BAND * task):
-                _accumulate(job, job.sums, row, channel, pixel == start, x)
+                _accumulate(job, band_sums, row, channel, pixel == start, x)
 
 
 @inlined

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -37,6 +38,10 @@ class Constants:
     tile_channels: int
     # It divides the number of pixels, so that each NCHW plane begins with a whole vector.
     alignment: int
+
+    def for_triton(self) -> "Constants":
+        """Triton 3.6 takes no plain number from an attribute."""
+        return replace(self, **{name: tl.constexpr(value) for name, value in vars(self).items()})
 
 
 class Launch:
@@ -76,6 +81,7 @@ def launch_for(kernel: str, plan: Plan) -> Launch:
     constants = Constants(channels, False, banding.is_patched, *facts, 1, 1, 1)
     wide, warps = triton.next_power_of_2(channels), 4
     sizes = [plan.samples, banding.pixels, banding.bands, plan.patches]
+    module: Any
     if hasattr(maps, kernel):
         module, rows, (pixels, block) = maps, plan.samples * banding.bands, _map_tile(form)
         is_strided = form.is_channels_last or banding.is_patched
@@ -92,7 +98,7 @@ def launch_for(kernel: str, plan: Plan) -> Launch:
         pixels, block = 8, min(wide, 256)
     constants = replace(constants, tile_pixels=pixels, tile_channels=block)
     programs = rows * triton.cdiv(channels, block)
-    return Launch(getattr(module, kernel), programs, (*sizes, constants), warps)
+    return Launch(getattr(module, kernel), programs, (*sizes, constants.for_triton()), warps)
 
 
 def _map_tile(form: Form) -> tuple[int, int]:
