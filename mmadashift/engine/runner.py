@@ -44,6 +44,7 @@ from .hooks.single_samples import SingleSampleHook
 from .hooks.summary import SummaryHook, activation_of
 from .hooks.trial_validation import TrialValidationHook
 from .launchers import join_processes
+from .layout import make_channels_last
 from .precision import widen_heads, with_precision
 from .rates import images_per_step, scale_rates
 from .resuming import Resumption, optimizer_name
@@ -126,7 +127,7 @@ class AdaShiftRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         widen_heads(model)
         if self.cfg.get("channels_last"):
-            model.to(memory_format=torch.channels_last)
+            make_channels_last(model, get_device())
         if not self.distributed or get_device() != "cpu":
             return super().wrap_model(model_wrapper_cfg, model)
         # SyncBN and device ids exist only on accelerators.

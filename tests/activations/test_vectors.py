@@ -93,7 +93,7 @@ def test_outputs_and_gradients(name, dtype):
         conv = convolution(vector, "conv_weight", leaves)
         y = layer(Branch(vector["x"], conv=conv, conv_input=vector.get("conv_input")))
     if dtype == torch.float32 and layer.has_kernel and find_spec("numba"):
-        assert "_Activate" in y.grad_fn.name(), "the fused path did not run"
+        assert "FusedSite" in y.grad_fn.name(), "the fused path did not run"
     y.backward(vector["upstream"])
 
     for key in ["y", *(key for key in stored if key.startswith("grad_"))]:

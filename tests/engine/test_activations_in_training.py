@@ -74,3 +74,9 @@ def test_channels_last_reaches_the_weights(projects):
     turned, _ = train(projects["imagenet"], options, "turned")
     weight = turned["backbone.layer1.0.conv2.weight"]
     assert weight.is_contiguous(memory_format=torch.channels_last) and not weight.is_contiguous()
+
+
+def test_a_model_that_torch_would_crash_on_stays_nchw(projects):
+    options = {"model.backbone.base_channels": 1, "model.head.in_channels": 32}
+    weights, _ = train(projects["imagenet"], options | {"train_cfg.max_epochs": 1})
+    assert weights["backbone.conv1.weight"].is_contiguous()

@@ -96,7 +96,7 @@ def test_the_fused_path(project):
         train(project, {"train_cfg.max_epochs": 1})
     names = {event.key.removeprefix("aten::") for event in profile.key_averages()}
     assert "convolution_backward" in names
-    assert any("_Activate" in name for name in names), "the fused path did not run"
+    assert any("FusedSite" in name for name in names), "the fused path did not run"
     assert listed(names) == set()
 
 

@@ -17,6 +17,7 @@ from ...activations.act_cfg import build_activation, layers_by_site
 from ...activations.base import run_site
 from ...backbones.stock_configs import has_our_backbone, stock_counterpart
 from ...config.activation import is_swapped
+from ...engine.layout import suits_channels_last
 from ...errors import InputError
 from ...ops.branches import Branch
 
@@ -31,6 +32,9 @@ class Setting:
         return torch.randn(shape).to(self.device, dtype, memory_format=self.memory_format)
 
     def place(self, module: nn.Module) -> nn.Module:
+        is_last = self.memory_format is torch.channels_last
+        if is_last and not suits_channels_last(module, self.device.type):
+            raise InputError("On a CPU, so narrow a model needs --no-channels-last.")
         return module.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
 
     def autocast(self) -> AbstractContextManager[object]:
