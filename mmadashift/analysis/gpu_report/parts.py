@@ -24,6 +24,15 @@ _TASKS = {
 }
 _FASTER_RCNN = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py --activation adashift-b"
 _DEMO = "retinanet_adashift_b_shapes"
+_TIMED = {
+    "ResNet-50 B, batch 128": "imagenet_adashift_b",
+    "ResNet-50 B, batch 32": "imagenet_adashift_b --batch-size 32",
+    "RetinaNet B": "retinanet_adashift_b",
+    "ResNet-50 MA": "imagenet_adashift_b --activation adashift-ma",
+    "ResNet-50 Hyb": "imagenet_adashift_b --activation adashift-hyb",
+    "ConvNeXt-T X": "imagenet_convnext_tiny_adashift_x",
+}
+_TIMING = "--variants fused --dtype bf16"
 
 
 def checks(has_card: bool) -> list[Part]:
@@ -46,6 +55,7 @@ def checks(has_card: bool) -> list[Part]:
     strict = "randomness.seed=0 randomness.deterministic=True model.backbone.norm_eval=False"
     torchrun = "torch.distributed.run --nproc-per-node 1 --local-addr 127.0.0.1"
     torchrun += " --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    brief = f"{_TIMING} --batch-size 2 --rounds 1 --out-dir"
     demo = f"{_DEMO} --data-root data/boxes --work-dir demo {'' if has_card else '--epochs 1'}"
     return [
         *parts,
@@ -60,23 +70,21 @@ def checks(has_card: bool) -> list[Part]:
             f"{_SCRATCH} {strict}",
         ),
         _part("The demo", f"mmadashift train {demo}"),
+        # A model's kernels take a minute to compile, which the benchmarks then find done.
+        *(
+            _part(f"A first run of {title}", f"mmadashift benchmark {subject} {brief} {index}")
+            for index, (title, subject) in enumerate(_TIMED.items())
+            if has_card and "--batch-size" not in subject
+        ),
     ]
 
 
 def benchmarks(has_card: bool) -> list[Part]:
     """One at a time, the most telling first, since the time may run out."""
-    common = "--variants fused --rounds 7 --dtype bf16"
+    common = f"{_TIMING} --rounds 7"
     if not has_card:
         return [_part("Speed of one site", f"mmadashift benchmark --site 2 64 14 14 {common}")]
-    subjects = {
-        "ResNet-50 B, batch 128": "imagenet_adashift_b",
-        "ResNet-50 B, batch 32": "imagenet_adashift_b --batch-size 32",
-        "RetinaNet B": "retinanet_adashift_b",
-        "ResNet-50 MA": "imagenet_adashift_b --activation adashift-ma",
-        "ResNet-50 Hyb": "imagenet_adashift_b --activation adashift-hyb",
-        "ConvNeXt-T X": "imagenet_convnext_tiny_adashift_x",
-    }
     return [
         _part(f"Speed of {title}", f"mmadashift benchmark {subject} {common}")
-        for title, subject in subjects.items()
+        for title, subject in _TIMED.items()
     ]
