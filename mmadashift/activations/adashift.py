@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from ..errors import InputError, suggest
 from ..ops.branches import Branch, has_hooks
+from ..ops.exporting import is_compiling
 from ..ops.fused.plan import GATE, GLOBAL, MERGING_MODULE, MODULE, ZERO
 from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel, pool_patches, spread_patches
@@ -53,6 +54,7 @@ class AdaShift(Activation):
     # At a site of Hardswish: 1 if the sigmoid has given way to its straight ramp.
     ramp: Tensor | None
     # Is shown each Δ. Unlike a hook on the shift, it leaves the layer on the fused path.
+    # Compiled code ignores it, and would otherwise be compiled again whenever it changes.
     observer: Callable[[Tensor], None] | None = None
 
     def __init__(
@@ -146,9 +148,9 @@ class AdaShift(Activation):
         # What a hook takes from the shift may reach the loss, and the site's graph is closed.
         if has_hooks(shift) or any(map(has_hooks, shift._modules.values())):
             return None
-        simple = as_simple(shift)
+        simple, observer = as_simple(shift), None if is_compiling() else self.observer
         if simple and simple.affine is None:
-            return Pointwise(GATE, GLOBAL, simple[:2], constants, simple, self.observer)
+            return Pointwise(GATE, GLOBAL, simple[:2], constants, simple, observer)
         # The site outlives this call, and must not keep the maps alive.
         convs = self._convs(branches)
         owners = [shift, *filter(None, convs if self.needs_conv else ())]
@@ -158,7 +160,7 @@ class AdaShift(Activation):
             list({id(each): each for owner in owners for each in owner.parameters()}.values()),
             constants,
             simple,
-            self.observer,
+            observer,
             lambda *means: shift(*means, *convs),
             shift.grid,
         )
@@ -181,7 +183,7 @@ class AdaShift(Activation):
         for shift in filter(None, (self.shift, self.second_shift)):
             means = [pool_patches(source, shift.grid) for source in sources]
             values = shift(*means, *self._convs(branches))
-            if self.observer and shift is self.shift:
+            if not is_compiling() and self.observer and shift is self.shift:
                 self.observer(values)
             shifts.append(spread_patches(values, x, shift.grid))
         return shifts

@@ -298,3 +298,13 @@ def test_a_step_can_be_captured_in_a_cuda_graph(layer):
     graphed = torch.cuda.make_graphed_callables(site, tuple(inputs))
     actual = torch.autograd.grad(graphed(*inputs), inputs[0], inputs[0].detach())
     torch.testing.assert_close(actual[0], expected["input 0"])
+
+
+@pytest.mark.usefixtures("on_kernels")
+@pytest.mark.parametrize("layer", ["b", "ma"])
+def test_an_observer_sees_the_shift_on_either_path(device, layer):
+    site, seen = Site(layer, 8).to(device), []
+    site.layer.observer, x = seen.append, torch.randn(2, 8, 9, 9, device=device)
+    assert "FusedSite" in site(x).grad_fn.name()
+    plain(site, x)
+    torch.testing.assert_close(*seen, atol=1e-4, rtol=1e-4)
