@@ -81,6 +81,7 @@ def trace_run(cfg: Config, work_dir: Path, last_step: int, *, resume: bool = Fal
     cfg.load_from = None if resume else cfg.get("load_from")
     # Nothing goes to the config's own folders or logging services.
     cfg.log_level, cfg.visualizer = "WARNING", dict(type="Visualizer", name=name)
+    cfg.brief_terminal = True
     checkpoint = dict(type="CheckpointHook", by_epoch=False, interval=last_step)
     cfg.default_hooks = {**cfg.get("default_hooks", {}), "checkpoint": checkpoint}
     runner, hook = RUNNERS.build(cfg), _TraceHook(last_step)

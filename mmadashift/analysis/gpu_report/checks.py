@@ -45,7 +45,7 @@ def shared_norm() -> None:
     backend = "nccl" if get_device() == "cuda" else "gloo"
     with tempfile.TemporaryDirectory() as folder:
         distributed.init_process_group(backend, f"file://{folder}/group", rank=0, world_size=1)
-        with patch.object(site, "spans_ranks", lambda norm: True):
+        with patch.object(site, "spans_ranks", lambda norm: isinstance(norm, nn.SyncBatchNorm)):
             module = _Site(AdaShiftB(96, initial_gain=0.7), nn.SyncBatchNorm, 96)
             _compare(f"SyncBN over {backend}", module, torch.channels_last, torch.float32)
         distributed.barrier()
