@@ -20,14 +20,15 @@ class _Bilinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        wide = torch.promote_types(upstream.dtype, torch.float32)
         # Row i of each is what input position i contributes to each output position.
         rows, columns = (
             functional.interpolate(
-                torch.eye(before, dtype=upstream.dtype, device=upstream.device)[None],
+                torch.eye(before, dtype=wide, device=upstream.device)[None],
                 after,
                 mode="linear",
                 align_corners=ctx.align_corners,
-            )[0]
+            )[0].to(upstream.dtype)
             for before, after in zip(ctx.input_size, upstream.shape[2:], strict=True)
         )
         return rows @ (upstream @ columns.T), None, None
