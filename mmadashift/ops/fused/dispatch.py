@@ -24,7 +24,7 @@ _TYPES = (Tensor, nn.Parameter)
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 # Only there can an export, which must not have our operators, be told from a compilation.
-_HAS_OPERATORS = hasattr(torch.compiler, "is_exporting")
+_HAS_OPERATORS = hasattr(torch.compiler, "_is_exporting_flag")
 if _HAS_OPERATORS:
     from .operators import run_as_operator
 
@@ -81,7 +81,8 @@ def _try_operator(
 ) -> Tensor | None:
     """Elsewhere the compiler does better with the plain formula: in NCHW it changes the layout."""
     x, last = branches[0].features, branches[-1].features
-    if not _HAS_OPERATORS or torch.compiler.is_exporting() or os.environ.get(SWITCH) == "0":
+    # The flag itself, since in torch 2.10 `is_exporting()` is true in any compilation.
+    if not _HAS_OPERATORS or torch.compiler._is_exporting_flag or os.environ.get(SWITCH) == "0":
         return None
     is_ordinary = x.dtype in _DTYPES and last.dtype in _DTYPES and x.shape == last.shape
     if not (is_ordinary and x.numel()) or memory_format_of(x) is not torch.channels_last:
