@@ -16,6 +16,11 @@ _ADAPTIVE = ("ada", "lamb")
 _RATES = ("eta_min", "eta_max", "min_value")
 
 
+def wrappers_of(wrapper: Any) -> list[Any]:
+    """One for each optimizer of a run."""
+    return list(wrapper.values()) if isinstance(wrapper, OptimWrapperDict) else [wrapper]
+
+
 def images_per_step(runner: Runner) -> int:
     """On all devices together."""
     loader = runner.train_dataloader
@@ -29,7 +34,7 @@ def scale_rates(
 
     Unlike mmengine, this counts accumulated steps.
     """
-    wrappers = list(wrapper.values()) if isinstance(wrapper, OptimWrapperDict) else [wrapper]
+    wrappers = wrappers_of(wrapper)
     batch = images * wrappers[0]._accumulative_counts
     factor, origin = 1.0, ""
     optimizer = wrappers[0].optimizer

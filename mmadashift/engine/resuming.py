@@ -19,7 +19,7 @@ from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import numbered_checkpoints
 from ..errors import InputError
 from .hooks.repeatability import VALIDATED
-from .rates import images_per_step
+from .rates import images_per_step, wrappers_of
 
 logger = logging.getLogger("mmadashift")
 # What changes in a scheduler as it runs, or has no bearing on its values.
@@ -178,8 +178,7 @@ class Resumption:
 
 
 def optimizer_name(runner: Runner) -> str:
-    wrapper = runner.optim_wrapper
-    wrappers = wrapper.values() if isinstance(wrapper, OptimWrapperDict) else [wrapper]
+    wrappers = wrappers_of(runner.optim_wrapper)
     return " and ".join(type(each.optimizer).__name__ for each in wrappers)
 
 

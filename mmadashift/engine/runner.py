@@ -12,7 +12,6 @@ from mmengine.dist import is_distributed, is_main_process
 from mmengine.hooks import LoggerHook
 from mmengine.logging import MMLogger
 from mmengine.model import BaseTTAModel, MMDistributedDataParallel, revert_sync_batchnorm
-from mmengine.optim import OptimWrapperDict
 from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from torch import nn
 from torch.utils.data import DataLoader
@@ -46,7 +45,7 @@ from .hooks.trial_validation import TrialValidationHook
 from .launchers import join_processes
 from .layout import make_channels_last
 from .precision import widen_heads, with_precision
-from .rates import images_per_step, scale_rates
+from .rates import images_per_step, scale_rates, wrappers_of
 from .resuming import Resumption, optimizer_name
 from .schedule import schedule_for
 from .seeded_loading import SeededBatches
@@ -147,7 +146,7 @@ class AdaShiftRunner(Runner):
         built = super().build_optim_wrapper(
             with_precision(optim_wrapper, self.cfg.get("mixed_precision"))
         )
-        for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
+        for wrapper in wrappers_of(built):
             exempt_activations(wrapper.optimizer, self.model)
         return built
 

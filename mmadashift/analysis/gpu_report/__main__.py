@@ -36,7 +36,7 @@ def main() -> int:
     at_once = cores
     if has_card:
         name = torch.cuda.get_device_name()
-        # Each part takes up to about 4 GB of the card.
+        # 5 GiB of the card for each part is an estimate.
         at_once = min(
             cores, max(1, torch.cuda.get_device_properties(0).total_memory // (5 * 2**30))
         )

@@ -29,7 +29,8 @@ class FiniteLossHook(Hook):
         self._has_scaler = scaler is not None and scaler.is_enabled()
         self._skipped = 0
         # The scaler guards the weights alone, and an overflow reaches the running statistics too.
-        self._norms = [m for m in runner.model.modules() if hasattr(m, "running_mean")]
+        modules = runner.model.modules() if self._has_scaler else ()
+        self._norms = [each for each in modules if hasattr(each, "running_mean")]
         self._saved = _joined(self._statistics())
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
@@ -60,11 +61,7 @@ class FiniteLossHook(Hook):
 
     def _statistics(self) -> list[Tensor]:
         buffers = (b for norm in self._norms for b in norm.buffers(recurse=False))
-        return (
-            [each.view(-1) for each in buffers if each.is_floating_point()]
-            if self._has_scaler
-            else []
-        )
+        return [each.view(-1) for each in buffers if each.is_floating_point()]
 
 
 def _joined(tensors: list[Tensor]) -> Tensor:

@@ -79,7 +79,7 @@ def try_fused(
 def _try_operator(
     branches: Sequence[Branch], describe: Callable[[Sequence[Branch]], Any]
 ) -> Tensor | None:
-    """Elsewhere the compiler does better with the plain formula: in NCHW it changes the layout."""
+    """For B in channels-last alone: in NCHW the compiler may change the layout of a map."""
     x, last = branches[0].features, branches[-1].features
     # The flag itself, since in torch 2.10 `is_exporting()` is true in any compilation.
     if not _HAS_OPERATORS or torch.compiler._is_exporting_flag or os.environ.get(SWITCH) == "0":

@@ -140,7 +140,7 @@ class Backend(Protocol):
 
 class Plan:
     def __init__(self, backend: Backend, *fields: Any) -> None:
-        self.backend, self.form = backend, (form := Form(*fields))
+        self.form = form = Form(*fields)
         self.banding = banding = Banding.of(form, backend.band_size(form))
         self.samples, self.channels = samples, channels = form.shape[:2]
         self.patches = banding.bands * banding.columns if banding.is_patched else 1
