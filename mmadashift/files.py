@@ -19,13 +19,14 @@ _PARTIAL = ".mmadashift-{}.partial"
 
 
 @contextmanager
-def replacing(target: Path, advice: str = "") -> Iterator[Path]:
+def replacing(target: Path, advice: str = "", *, keeps_suffix: bool = False) -> Iterator[Path]:
     """Give a path to write to. Once that is whole and on the disk, it becomes `target`.
 
     This is for names that are ours alone, such as a checkpoint's. Others need `writing`.
+    `keeps_suffix` is for a writer that takes the format from the name.
     """
     require_folder(target.parent)
-    partial = target.with_name(_PARTIAL.format(uuid.uuid4().hex))
+    partial = target.with_name(_PARTIAL.format(uuid.uuid4().hex) + target.suffix * keeps_suffix)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -41,9 +42,9 @@ def replacing(target: Path, advice: str = "") -> Iterator[Path]:
 
 
 @contextmanager
-def writing(target: Path) -> Iterator[Path]:
+def writing(target: Path, *, keeps_suffix: bool = False) -> Iterator[Path]:
     """As `replacing`, but raise where `target` is a file that we did not write."""
-    with replacing(target) as partial:
+    with replacing(target, keeps_suffix=keeps_suffix) as partial:
         yield partial
         digest = _digest(partial)
         if not (target.is_file() and _digest(target) == digest):

@@ -15,6 +15,7 @@ from ..checkpoints.reading import Weights
 from ..config.options import Options, Purpose
 from ..config.preparation import prepare
 from ..config.reading import read_config
+from ..description.writing import describe
 from ..errors import InputError, abridge
 from ..files import replacing
 from ..version import __version__
@@ -29,7 +30,12 @@ def convert(checkpoint: dict[str, Any], ema: bool, weights_file: Path, config_fi
     imagenet = ImageNet.METAINFO["classes"]
     meta = dict(
         dataset_meta=dict(classes=imagenet if count == 1000 else tuple(map(str, range(count)))),
-        mmadashift=dict(format=FORMAT_VERSION, version=__version__, act_cfg=str(activation)),
+        mmadashift=dict(
+            format=FORMAT_VERSION,
+            version=__version__,
+            act_cfg=str(activation),
+            description=describe(cfg),
+        ),
     )
     with replacing(config_file) as config_part, replacing(weights_file) as weights_part:
         config_part.write_text(cfg.pretty_text, encoding="utf-8")

@@ -7,6 +7,7 @@ import matplotlib
 import mmcv
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from mmengine.registry import DATASETS
 
 from ..config.data import refuse_writing_into
@@ -16,7 +17,9 @@ from ..datasets.summary import members
 from ..files import require_replaceable, writing
 from ..tasks.base import Task
 from ..tasks.data_summary import describe_data
-from .pictures import Painter, read_rgb
+from ..tasks.results.fonts import font_for
+from ..tasks.results.legend import Legend
+from .images import read_rgb
 
 _COLUMNS, _ROWS_PER_SPLIT = 4, 2
 
@@ -30,7 +33,7 @@ def check_data(prepared: Prepared, sheet: Path) -> str:
     loaders = {split: cfg.get(f"{split}_dataloader") for split in ("train", "val")}
     datasets = {split: DATASETS.build(each.dataset) for split, each in loaders.items() if each}
     summary = describe_data(task, cfg, datasets)
-    # File and class names are text, even with dollar signs.
+    # File names are text, even with dollar signs.
     with matplotlib.rc_context({"text.parse_math": False}), writing(sheet) as partial:
         _draw_sheet(task, datasets).savefig(partial, format="png", dpi=100)
     return summary
@@ -40,9 +43,10 @@ def _draw_sheet(task: Task, datasets: dict[str, Any]) -> Figure:
     rows = _ROWS_PER_SPLIT * len(datasets)
     figure = Figure(figsize=(4 * _COLUMNS, 3.3 * rows), layout="constrained")
     panels = figure.subplots(rows, _COLUMNS).reshape(len(datasets), -1)
+    legend = None
     for own, (split, whole) in zip(panels, datasets.items(), strict=True):
         dataset = members(whole)[0]
-        visualizer = Painter(task, dataset.metainfo, score_thr=0).visualizer
+        legend = legend or Legend(dataset.metainfo)
         indices = np.unique(np.linspace(0, len(dataset) - 1, len(own), dtype=int)).tolist()
         for panel in own:
             panel.set_axis_off()
@@ -51,8 +55,11 @@ def _draw_sheet(task: Task, datasets: dict[str, Any]) -> Figure:
             # An archive's images have no files.
             path = item.get("img_path")
             image = read_rgb(path) if path else mmcv.bgr2rgb(item["img"])
-            picture, caption = task.draw_labels(visualizer, image, dataset, index)
+            picture, caption = task.draw_labels(legend, image, dataset, index)
             panel.imshow(picture)
             title = f"{split}: {Path(path).name[-36:] if path else index}"
-            panel.set_title(f"{title}\n{caption[:48]}".strip(), fontsize=10)
+            if not (font := font_for(title)):
+                title = title.encode("ascii", "replace").decode()
+            lettering = FontProperties(fname=font, size=10)
+            panel.set_title(f"{title}\n{caption}".strip(), fontproperties=lettering)
     return figure

@@ -30,8 +30,8 @@ def outcome_of(runner: AdaShiftRunner) -> Outcome:
         lines.append(f"Last checkpoint: {_short(file)}")
     curves = next(hook for hook in runner.hooks if isinstance(hook, CurveHook))
     lines.append(f"Curves: {_short(curves.picture)}")
-    prediction = [_short(runner.saved_config), _short(file), _an_image(runner)] if file else []
-    return Outcome(lines, prediction)
+    config = [_short(runner.saved_config)] * runner.needs_config_to_predict
+    return Outcome(lines, [*config, _short(file), _an_image(runner)] if file else [])
 
 
 def _an_image(runner: AdaShiftRunner) -> str:

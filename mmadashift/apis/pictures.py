@@ -4,37 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import mmcv
 import numpy as np
 from mmengine.dist import get_rank, get_world_size
-from mmengine.fileio import get
 from mmengine.hooks import Hook
-from mmengine.registry import VISUALIZERS
 from mmengine.runner import Runner
 from PIL import Image
 
-from ..errors import InputError
 from ..files import require_folder, writing
 from ..tasks.base import Task
+from ..tasks.results.canvas import side_by_side
+from ..tasks.results.legend import Legend
+from .images import read_rgb
 
-DEFAULT_SCORE_THR = 0.3
 DRAWN = "_drawn.png"
-
-
-class Painter:
-    """Draws results with the task's own visualizer."""
-
-    def __init__(self, task: Task, dataset_meta: dict[str, Any], score_thr: float) -> None:
-        self.task = task
-        self.score_thr = score_thr
-        self.visualizer = VISUALIZERS.get(f"{task.scope}.{task.visualizer_type}")(name="painter")
-        self.visualizer.dataset_meta = dataset_meta
-
-    def paint(self, image: np.ndarray, sample: Any) -> np.ndarray:
-        # Class names are text, even with dollar signs.
-        with matplotlib.rc_context({"text.parse_math": False}):
-            return self.task.draw(self.visualizer, image, sample, self.score_thr)
 
 
 class OutputNames:
@@ -45,27 +28,19 @@ class OutputNames:
         self.folder = folder
         self._taken: set[str] = set()
 
-    def stem_for(self, image: str | Path) -> Path:
-        name, copies = Path(image).stem, 1
-        while name.casefold() in self._taken:
+    def stem_for(self, image: str | Path, subfolder: Path = Path()) -> Path:
+        name, copies = subfolder / Path(image).stem, 1
+        while str(name).casefold() in self._taken:
             copies += 1
-            name = f"{Path(image).stem}-{copies}"
-        self._taken.add(name.casefold())
+            name = subfolder / f"{Path(image).stem}-{copies}"
+        self._taken.add(str(name).casefold())
         return self.folder / name
 
 
-def read_rgb(path: str | Path) -> np.ndarray:
-    """Decode an image as the pipelines do."""
-    content = get(path)
-    image = mmcv.imfrombytes(content, channel_order="bgr") if content else None
-    if image is None:
-        raise InputError(f"{path} is damaged or not an image.")
-    return mmcv.bgr2rgb(image)
-
-
-def save_picture(picture: np.ndarray, stem: Path) -> None:
+def save_picture(picture: Image.Image, stem: Path) -> None:
     with writing(Path(f"{stem}{DRAWN}")) as partial:
-        Image.fromarray(picture).save(partial, "png")
+        # Higher levels take longer than many models do.
+        picture.save(partial, "png", compress_level=1)
 
 
 class PictureHook(Hook):
@@ -80,22 +55,22 @@ class PictureHook(Hook):
     def before_test(self, runner: Runner) -> None:
         if get_world_size() > 1 and get_rank() == 0:
             runner.logger.warning("Only the images of rank 0 are drawn.")
-        self.painter = Painter(
-            self.task, runner.test_dataloader.dataset.metainfo, DEFAULT_SCORE_THR
-        )
+        self.legend = Legend(runner.test_dataloader.dataset.metainfo)
 
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
     ) -> None:
-        # The upstream visualizers work on rank 0 only.
+        # Ranks would choose the same names.
         for index, sample in enumerate(outputs if get_rank() == 0 else ()):
             if name := sample.get("img_path"):
                 image = read_rgb(name)
             else:  # From an archive.
                 name = str(sample.sample_idx)
                 image = mmcv.bgr2rgb(data_batch["inputs"][index].permute(1, 2, 0).numpy())
-            picture = self.painter.paint(image, sample)
+            truth = self.task.truth_of(sample, image, self.legend)
+            results = filter(None, [truth, self.task.result_of(sample, image, self.legend)])
+            picture = side_by_side([each.draw() for each in results])
             if self.names is not None:
                 save_picture(picture, self.names.stem_for(name))
             if self.show:
-                self.painter.visualizer.show(picture, wait_time=self.wait_time)
+                runner.visualizer.show(np.asarray(picture), wait_time=self.wait_time)

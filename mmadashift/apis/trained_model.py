@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from mmengine.config import Config
+from mmengine.device import get_device
 
 from ..backbones.building import build_model
 from ..checkpoints.loading import load_model
 from ..config.preparation import Prepared
 from ..datasets.locations import dataset_configs, describe_dataset
+from ..errors import InputError
 from ..tasks.base import Task
 
 
@@ -20,12 +22,19 @@ class TrainedModel(NamedTuple):
     task: Task
 
 
+def usable_device(name: str | torch.device | None) -> torch.device:
+    try:
+        return torch.zeros(1, device=get_device() if name is None else name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {name}: {str(error).splitlines()[0]}") from error
+
+
 def load_trained(prepared: Prepared, device: torch.device) -> TrainedModel:
     cfg, task, start = prepared
     for note in cfg.pop("notes_for_log", []):
         logging.getLogger("mmadashift").info(note)
     model = build_model(cfg)
-    load_model(model, start.weights, start.source, trained=True)
+    load_model(model, start.weights, start.source, trained=True, quietly=True)
     meta = start.checkpoint["meta"].get("dataset_meta") or {}
     if not meta and (datasets := dataset_configs(cfg, "test")):
         meta = describe_dataset(datasets[0]).metainfo

@@ -72,7 +72,9 @@ def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
     return renamed
 
 
-def load_model(model: nn.Module, weights: Weights, source: str | None, *, trained: bool) -> None:
+def load_model(
+    model: nn.Module, weights: Weights, source: str | None, *, trained: bool, quietly: bool = False
+) -> None:
     """Load a whole model: all of it if `trained`, otherwise what fits, as a start for training."""
     backbone, own = backbone_of(model), model.state_dict()
     weights = as_whole_model(model, weights)
@@ -117,7 +119,8 @@ def load_model(model: nn.Module, weights: Weights, source: str | None, *, traine
                 f"It has no weights for {abridge(missing)}. "
                 "Give the checkpoint of a whole model trained with this config."
             )
-    _log_unloaded(source, missing, _site_prefixes(model.named_modules()))
+    if not quietly:
+        _log_unloaded(source, missing, _site_prefixes(model.named_modules()))
 
 
 def refuse_foreign_layers(model: nn.Module, weights: Weights) -> None:

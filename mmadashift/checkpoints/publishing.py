@@ -1,4 +1,4 @@
-"""Checkpoints for others: the weights and the classes, and nothing of the run that made them."""
+"""Checkpoints for others: the model with its classes, and nothing of the run that made it."""
 
 import hashlib
 import io
@@ -17,16 +17,22 @@ _KEPT_META = ("dataset_meta", "CLASSES", "PALETTE", "epoch", "iter")
 _KEPT_OF_OURS = ("format", "version", "act_cfg", "chosen")
 
 
-def publish(checkpoint: dict[str, Any], target: Path) -> Path:
-    """Write to `target` with the first 8 digits of the file's SHA-256 added to its name."""
+def shareable(checkpoint: dict[str, Any], description: dict[str, Any] | None) -> dict[str, Any]:
     meta = {key: checkpoint["meta"][key] for key in _KEPT_META if key in checkpoint["meta"]}
-    if ours := checkpoint["meta"].get("mmadashift"):
-        meta["mmadashift"] = {key: ours[key] for key in _KEPT_OF_OURS if key in ours}
+    ours = checkpoint["meta"].get("mmadashift", {})
+    kept = {key: ours[key] for key in _KEPT_OF_OURS if key in ours}
+    if kept or description:
+        meta["mmadashift"] = kept | (dict(description=description) if description else {})
     weights = copy(checkpoint["state_dict"])
     # A channels-last run leaves strides that safetensors and others refuse.
     weights.update({k: v.contiguous() for k, v in weights.items() if isinstance(v, torch.Tensor)})
+    return dict(meta=_plain(meta), state_dict=weights)
+
+
+def write_with_hash(checkpoint: dict[str, Any], target: Path) -> Path:
+    """Write to `target` with the first 8 digits of the file's SHA-256 added to its name."""
     content = io.BytesIO()
-    torch.save(dict(meta=_plain(meta), state_dict=weights), content)
+    torch.save(checkpoint, content)
     digest = hashlib.sha256(content.getbuffer()).hexdigest()[:8]
     path = target.with_name(f"{target.name.removesuffix('.pth')}-{digest}.pth")
     with replacing(path) as partial:

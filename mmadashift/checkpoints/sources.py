@@ -3,27 +3,27 @@
 Their packages are imported on use, since an install with --no-deps may not have them.
 """
 
+import copy
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from .hub import download_from_hub
+from .safetensors_files import read_safetensors
 
 
 def load_from_safetensors(path: str, map_location: Any = None) -> dict[str, Any]:
-    from safetensors.torch import load_file
-
-    return load_file(Path(path).expanduser())
+    return read_safetensors(path)
 
 
 def load_from_safetensors_url(url: str, map_location: Any = None) -> dict[str, Any]:
-    from safetensors.torch import load
     from torch.hub import download_url_to_file
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "weights")
         download_url_to_file(url, str(path))
-        return load(path.read_bytes())
+        # A copy, since the tensors may be views of the file.
+        return copy.deepcopy(read_safetensors(path))
 
 
 def load_from_huggingface(source: str, map_location: Any = None) -> Any:

@@ -12,16 +12,16 @@ COMMANDS = {
     "train": "train a detector, segmentor or classifier",
     "check-data": "show what is found in a data folder, and draw samples with their labels",
     "test": "evaluate a checkpoint",
-    "predict": "write drawn results and JSON for images",
+    "predict": "write drawn results and JSON for images and videos",
     "compare": "train and score several activations under several seeds",
     "report": "rebuild a comparison's table, CSV and page from its results.json",
     "visualize": "draw what the activations do on an image",
     "list": "show the shipped configs and the activation schemes",
     "convert": "convert a checkpoint of the AdaShift authors' code",
-    "publish": "write a checkpoint's weights alone, named by their hash",
+    "publish": "write a checkpoint to share, or a folder for the Hugging Face Hub",
     "export": "write a model as ONNX, and check it",
     "verify": "check that a config repeats and resumes bit for bit",
-    "benchmark": "measure speed and memory against the stock activation",
+    "benchmark": "measure speed and memory against the model's original activation",
     "sample-data": "generate the demo's detection data",
     "doctor": "check this environment and say how to mend it",
 }
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Only the chosen command is imported, so that doctor needs no working library.
         command = import_module(f".{name.replace('-', '_')}", __name__)
         command.add_arguments(parsers[name])
-        command.run(parser.parse_args(argv, argparse.Namespace(argv=argv)))
+        command.run(parsers[name].parse_intermixed_args(argv[1:], argparse.Namespace(argv=argv)))
     except InputError as error:
         # From a loader's worker it comes at the end of that worker's traceback.
         print(f"error: {str(error).rpartition('InputError: ')[2].strip()}", file=sys.stderr)

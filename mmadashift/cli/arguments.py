@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 
+from mmengine.device import get_device
 from mmengine.logging import MMLogger
 
+from ..config.given import given_config
 from ..config.options import Options, Purpose
 from ..config.preparation import Prepared, prepare
-from ..config.reading import read_config
 from ..config.unknown_options import naming_unknown_options
 from ..engine.terminal import logging_library_warnings, make_brief
 from ..errors import InputError
@@ -49,8 +50,20 @@ def add_config_arguments(
     )
 
 
-def add_data_arguments(parser: argparse.ArgumentParser, *, one_model: bool = True) -> None:
-    add_config_arguments(parser, one_model=one_model)
+def add_checkpoint_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "checkpoint", help="a path, a URL or hf://OWNER/NAME; most need no config before them"
+    )
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default=get_device(), help="default: %(default)s")
+
+
+def add_data_arguments(
+    parser: argparse.ArgumentParser, *, required: bool = True, one_model: bool = True
+) -> None:
+    add_config_arguments(parser, required=required, one_model=one_model)
     add = parser.add_argument
     add("--data-root", help="the data set's folder, whose layout is found out")
     add("--epochs", type=positive_integer, help="the length of training; the schedule follows it")
@@ -70,8 +83,8 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, one_model: bool = Tru
     )
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    add_data_arguments(parser)
+def add_run_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    add_data_arguments(parser, required=required)
     parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
     parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
     parser.add_argument("--launcher", choices=LAUNCHERS, default="none")
@@ -110,6 +123,12 @@ def positive_number(text: str) -> float:
     return float(text)
 
 
+def score(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
+    return float(text)
+
+
 def seed(text: str) -> int:
     if not text.isdecimal() or int(text) >= 2**31:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**31 - 1}")
@@ -129,7 +148,9 @@ def prepared_for(purpose: Purpose, args: argparse.Namespace) -> Iterator[Prepare
         # The one that serves until a runner makes its own.
         make_brief(MMLogger.get_current_instance())
     with logging_library_warnings() if is_brief else nullcontext():
-        prepared = prepare(read_config(args.config), options_from(args, purpose))
+        options = options_from(args, purpose)
+        cfg, opened = given_config(args.config, options)
+        prepared = prepare(cfg, options, opened)
         with naming_unknown_options(prepared.cfg):
             yield prepared
 

@@ -9,12 +9,12 @@ from ..analysis.benchmark.dry_run import dry_run
 from ..analysis.benchmark.subjects import Subject, benchmark, model_subject, site_subject
 from ..analysis.benchmark.timing import VARIANTS
 from ..analysis.benchmark.workloads import Setting, site_workload
+from ..apis.trained_model import usable_device
 from ..config.options import Purpose
 from ..engine.allocator import keep_freed_memory
 from ..engine.determinism import prepare_strict_mode
 from ..errors import InputError
-from .arguments import add_config_arguments, positive_integer, prepared_for
-from .devices import add_device_argument, usable_device
+from .arguments import add_config_arguments, add_device_argument, positive_integer, prepared_for
 
 _DTYPES = dict(fp32=torch.float32, fp16=torch.float16, bf16=torch.bfloat16)
 

@@ -1,21 +1,22 @@
 """`mmadashift export`."""
 
 import argparse
+import json
 from pathlib import Path
 
 import torch
 
-from ..apis.onnx_export import export_onnx
+from ..apis.onnx.export import export_onnx
 from ..apis.trained_model import load_trained
 from ..config.options import Purpose
-from ..errors import InputError
+from ..errors import InputError, abridge
 from ..files import require_replaceable
-from .arguments import add_config_arguments, positive_integer, prepared_for
+from .arguments import add_checkpoint_argument, add_config_arguments, positive_integer, prepared_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
+    add_config_arguments(parser, required=False)
+    add_checkpoint_argument(parser)
     parser.add_argument("out", type=Path, metavar="OUT.onnx")
     parser.add_argument(
         "--size",
@@ -24,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=(224, 224),
         metavar=("H", "W"),
         help="the size to trace at, near which the file is checked (default: 224 224)",
+    )
+    parser.add_argument(
+        "--raw", action="store_true", help="leave a detector's outputs undecoded, and without NMS"
     )
 
 
@@ -34,7 +38,10 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--size must be at least 64, so that the last map has several pixels.")
     require_replaceable(args.out)
     with prepared_for(Purpose.PREDICT, args) as prepared:
-        errors = export_onnx(load_trained(prepared, torch.device("cpu")), args.size, args.out)
+        trained = load_trained(prepared, torch.device("cpu"))
+        errors, outputs, resize = export_onnx(trained, args.size, args.out, args.raw)
     for shape, error in errors.items():
         print(f"ONNX Runtime agrees with PyTorch to {error:.1e} at {'×'.join(map(str, shape))}.")
-    print(f"Wrote {args.out}")
+    print(f"Wrote {args.out}, which returns {abridge(outputs)}.")
+    rule = json.dumps(resize, default=str)
+    print(f"Its metadata has the classes, the normalisation and this resize rule: {rule}")

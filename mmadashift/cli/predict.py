@@ -1,33 +1,74 @@
 """`mmadashift predict`."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from ..apis.image_results import find_images, write_image_results
-from ..apis.pictures import DEFAULT_SCORE_THR
-from ..apis.trained_model import load_trained
+from ..apis.inputs import find_inputs
+from ..apis.model import Model
+from ..apis.result_files import fault_of, require_free_names, write_results
+from ..apis.trained_model import load_trained, usable_device
 from ..config.options import Purpose
-from .arguments import add_config_arguments, prepared_for
-from .devices import add_device_argument, usable_device
+from ..config.reading import names_a_config
+from ..engine.terminal import say
+from ..errors import InputError
+from ..tasks.results.base import DEFAULT_SCORE_THR
+from .arguments import (
+    add_checkpoint_argument,
+    add_config_arguments,
+    add_device_argument,
+    positive_integer,
+    prepared_for,
+    score,
+)
+
+# With more inputs than this, the progress bar tells more than a line for each.
+_MOST_LINES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
-    parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
-    parser.add_argument("--out-dir", type=Path, default="predictions", help="default: %(default)s")
+    add_config_arguments(parser, required=False)
+    add_checkpoint_argument(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", help="images, videos, folders, or patterns such as 'a/**/*.jpg'")
+    add("--out-dir", type=Path, default="predictions", help="default: %(default)s")
     add_device_argument(parser)
-    parser.add_argument(
+    add(
         "--score-thr",
-        type=float,
+        type=score,
         default=DEFAULT_SCORE_THR,
-        help="draw the boxes that score above this (default: %(default)s); the JSON has all",
+        help="draw the boxes with at least this score (default: %(default)s); the JSON has all",
     )
+    add("--batch-size", type=positive_integer, help="default: up to 16, by the images' size")
 
 
 def run(args: argparse.Namespace) -> None:
-    device, images = usable_device(args.device), find_images(args.images, args.out_dir)
+    if args.config and not names_a_config(args.config):
+        args.config, args.checkpoint, args.inputs = (
+            None,
+            args.config,
+            [args.checkpoint, *args.inputs],
+        )
+    device = usable_device(args.device)
+    inputs, errors = find_inputs(args.inputs, args.out_dir)
+    # Without one file that opens, there is no need to wait for the model.
+    if all(map(fault_of, inputs)):
+        raise InputError("\nerror: ".join(map(str, [*errors, *map(fault_of, inputs)])))
+    for error in errors:
+        say(f"error: {error}", sys.stderr)
+    written = 0
     with prepared_for(Purpose.PREDICT, args) as prepared:
-        trained = load_trained(prepared, device)
-        for image, file in write_image_results(trained, images, args.out_dir, args.score_thr):
-            print(f"{image} -> {file}")
+        require_free_names(inputs, prepared.task)
+        model = Model(load_trained(prepared, device))
+        for outcome in write_results(model, inputs, args.score_thr, args.batch_size):
+            if isinstance(outcome, InputError):
+                errors.append(outcome)
+                say(f"error: {outcome}", sys.stderr)
+                continue
+            written += 1
+            if len(inputs) <= _MOST_LINES:
+                say(f"{outcome.input.file}: {outcome.summary}")
+    if written:
+        say(f"Wrote the results of {written:,} file{'s' * (written > 1)} into {args.out_dir}")
+    if errors:
+        raise InputError(f"{len(errors):,} of {written + len(errors):,} inputs failed; see above.")

@@ -11,12 +11,12 @@ from ..config.data import refuse_writing_into
 from ..config.options import Purpose
 from ..errors import InputError
 from ..files import require_replaceable
-from .arguments import add_run_arguments, join_launcher, prepared_for
+from .arguments import add_checkpoint_argument, add_run_arguments, join_launcher, prepared_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser)
-    parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
+    add_run_arguments(parser, required=False)
+    add_checkpoint_argument(parser)
     parser.add_argument(
         "--split", choices=("val", "test"), help="of your own folder (default: val)"
     )

@@ -4,18 +4,22 @@ import argparse
 from pathlib import Path
 
 from ..analysis.visualization.figures import visualize
-from ..apis.trained_model import load_trained
+from ..apis.trained_model import load_trained, usable_device
 from ..config.options import Purpose
 from ..datasets.image_files import displayed_size
 from ..errors import InputError
 from ..files import require_folder
-from .arguments import add_config_arguments, prepared_for
-from .devices import add_device_argument, usable_device
+from .arguments import (
+    add_checkpoint_argument,
+    add_config_arguments,
+    add_device_argument,
+    prepared_for,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument("checkpoint", help="a path, a URL or hf://OWNER/NAME")
+    add_config_arguments(parser, required=False)
+    add_checkpoint_argument(parser)
     parser.add_argument("image", type=Path)
     parser.add_argument(
         "--layers",

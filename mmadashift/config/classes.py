@@ -30,6 +30,7 @@ def adopt_classes(cfg: Config, options: Options, task: Task, start: Start) -> No
     if classes:
         _require_same(classes, trained)
         _share(cfg, task, classes)
+        remember(cfg, classes_by_name=True)
         _fit_heads(cfg, task, start, classes)
     elif trained:
         _refuse_other_data(cfg, options, task, trained)

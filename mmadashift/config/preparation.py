@@ -26,8 +26,11 @@ class Prepared(NamedTuple):
     start: Start
 
 
-def prepare(cfg: Config, options: Options) -> Prepared:
-    """Change a copy of `cfg`, and make its task's library the default scope."""
+def prepare(cfg: Config, options: Options, opened: Start | None = None) -> Prepared:
+    """Change a copy of `cfg`, and make its task's library the default scope.
+
+    `opened` is the trained checkpoint, if it has been read already.
+    """
     written, cfg = cfg, copy.deepcopy(cfg)
     row = select_row(cfg, options.row)
     apply_overrides(cfg, options.cfg_options)
@@ -42,7 +45,7 @@ def prepare(cfg: Config, options: Options) -> Prepared:
         follow_length(cfg, options, written, row)
         set_precision(cfg, options)
         place_data(cfg, options, task)
-        start = choose_start(cfg, options)
+        start = choose_start(cfg, options, opened)
         keep_held_out_images(cfg, start)
         adopt_classes(cfg, options, task, start)
         fit_to_crowds(cfg, options, task, start)

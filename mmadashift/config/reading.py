@@ -11,6 +11,16 @@ from mmadashift_startup import PREFIX
 from ..errors import InputError
 from ..shipped import shipped_config
 
+_CHECKPOINT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
+
+
+def names_a_config(name: str) -> bool:
+    """As against a checkpoint. A bare word that is no file counts, for the advice that it gets."""
+    path = Path(name).expanduser()
+    if "://" in name or path.suffix.lower() in _CHECKPOINT_SUFFIXES:
+        return False
+    return path.suffix in (".py", ".json", ".yaml", ".yml") or not path.is_file()
+
 
 def find_config(name: str) -> Path:
     path = Path(name).expanduser()
@@ -25,6 +35,8 @@ def find_config(name: str) -> Path:
 
 
 def read_config(name: str) -> Config:
+    if Path(name).suffix.lower() in _CHECKPOINT_SUFFIXES:
+        raise InputError(f"{name} is a checkpoint, and a config belongs in its place.")
     path = find_config(name)
     with blaming(path):
         return Config.fromfile(path)

@@ -50,7 +50,7 @@ class Start:
         return self.checkpoint["state_dict"] if self.source else {}
 
 
-def choose_start(cfg: Config, options: Options) -> Start:
+def choose_start(cfg: Config, options: Options, opened: Start | None) -> Start:
     """The first of these that is given: a trained checkpoint, the one to resume from, `load_from`,
     --pretrained and the backbone's `init_cfg`. It is written into the config.
     """
@@ -58,7 +58,7 @@ def choose_start(cfg: Config, options: Options) -> Start:
         return Start()
     if not options.purpose.trains:
         cfg.resume, cfg.load_from = False, require_source(options.checkpoint)
-        return Start(cfg.load_from, is_trained=True)
+        return opened or Start(cfg.load_from, is_trained=True)
     _choose_resume(cfg, options)
     if options.pretrained is not None:
         if cfg.load_from and not cfg.resume:

@@ -24,6 +24,8 @@ from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
 from ..datasets.locations import type_name
 from ..datasets.stand_ins import use_checked_types
+from ..description.checking import check
+from ..description.writing import describe
 from ..errors import InputError
 from ..files import free_name, replacing, write_text
 from ..version import __version__
@@ -77,17 +79,21 @@ class AdaShiftRunner(Runner):
     _starts_training = False
     _repeatability: RepeatabilityHook | None = None
     _rate_factor = 1.0
+    _description: dict[str, Any] | None = None
     # These are set when training starts.
     rate_in_words = ""
     resumption: Resumption | None = None
     saved_config: Path | None = None
+    needs_config_to_predict = True
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> "AdaShiftRunner":
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         use_checked_types(cfg)
         notes = cfg.pop("notes_for_log", [])
+        description = describe(cfg)
         runner = super().from_cfg(cfg)
+        runner._description = description
         for hook in (SummaryHook(), EmptyScoresHook(), PlainContentHook()):
             runner.register_hook(hook)
         for note in notes:
@@ -203,6 +209,14 @@ class AdaShiftRunner(Runner):
         if loggers and not any(isinstance(hook, ActivationLogHook) for hook in self.hooks):
             self.register_hook(ActivationLogHook(loggers[0].interval))
         self.resumption = Resumption(self, source) if source else None
+        self._check_description()
+
+    def _check_description(self) -> None:
+        try:
+            self.needs_config_to_predict = bool(check(self._description))
+        except InputError as error:
+            self._description = None
+            logger.info(f"This run's checkpoints will need its config: {error}.")
 
     def _maybe_compile(self, target: str) -> None:
         """Compile the model's training pass alone.
@@ -249,6 +263,8 @@ class AdaShiftRunner(Runner):
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
         activation = str(activation_of(self.cfg.get("model", {})))
         meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
+        if self._description:
+            meta["mmadashift"]["description"] = self._description
         if chosen := self.cfg.get("chosen"):
             meta["mmadashift"]["chosen"] = dict(chosen)
         if (norms_learn := self._norms_learn()) is not None:

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 from mmengine.logging import MMLogger
 from tqdm import tqdm
@@ -37,11 +37,12 @@ def make_brief(logger: MMLogger) -> None:
     logger.handlers[logger.handlers.index(screen)] = brief
 
 
-def say(text: str) -> None:
+def say(text: str, file: IO[str] | None = None) -> None:
     """Print above any progress bar. A class's name cannot steer the terminal."""
-    encoding = sys.stdout.encoding or "utf-8"
-    tqdm.write(_CONTROLS.sub(" ", text).encode(encoding, "replace").decode(encoding))
-    sys.stdout.flush()
+    file = file or sys.stdout
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    tqdm.write(_CONTROLS.sub(" ", text).encode(encoding, "replace").decode(encoding), file)
+    file.flush()
 
 
 @contextmanager

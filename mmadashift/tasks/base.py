@@ -3,15 +3,20 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch
 from mmengine.config import Config, ConfigDict
+from PIL import Image
 from torch import Tensor
 
 from ..datasets.locations import dicts_in, type_name
-from ..errors import InputError
+from .results.base import Result
+from .results.legend import Legend
+
+# The most that a model takes at once, in one image or in a batch, at some hundred bytes each.
+PIXELS_AT_ONCE = 2048 * 2048
 
 
 class BenchmarkInput(NamedTuple):
@@ -20,12 +25,28 @@ class BenchmarkInput(NamedTuple):
     size: tuple[int, int]
 
 
+class Decoder(Protocol):
+    """The part of an exported file that follows the network."""
+
+    output_names: tuple[str, ...]
+
+    def __call__(self, raw: Sequence[Tensor], size: Tensor) -> tuple[Tensor, ...]:
+        """`size` is the height and width that answers are kept within."""
+
+    def trial_outputs(self, raw: Sequence[Tensor], draws: torch.Generator) -> list[Tensor]:
+        """Made-up raw outputs of these shapes, in which there is much to find."""
+
+    def agreement(self, raw: Sequence[Tensor], size: Tensor, found: Sequence[Tensor]) -> float:
+        """The share of answers on which `found` and the model's own decoding agree."""
+
+
 class Task(ABC):
     # As model indexes name it.
     title: str
+    # As the Hugging Face Hub does.
+    hub_tag: str
     # Its library's `default_scope`.
     scope: str
-    visualizer_type: str
     benchmark_input: BenchmarkInput
     # The scores that papers report, the preferred one first.
     usual_metrics: tuple[str, ...]
@@ -38,7 +59,7 @@ class Task(ABC):
     fewest_classes = 2
     # Whether its heads never have more outputs than the data has classes.
     always_fits_head = False
-    # How the names end of the files that `describe` writes.
+    # How the names end of the files that a saved result has beside its JSON.
     further_files: tuple[str, ...] = ()
 
     def suits_layout(self, dataset: ConfigDict) -> bool:
@@ -96,21 +117,17 @@ class Task(ABC):
 
     @abstractmethod
     def draw_labels(
-        self, visualizer: Any, image: np.ndarray, dataset: Any, index: int
-    ) -> tuple[np.ndarray, str]:
+        self, legend: Legend, image: np.ndarray, dataset: Any, index: int
+    ) -> tuple[Image.Image, str]:
         """An RGB image with a data set's labels for it, and a caption."""
 
     def add_class_table(self, evaluator: Any) -> None:
         """Have a built evaluator log a table of the classes, if its metrics do not."""
         return
 
-    def working_image(self, rgb: np.ndarray) -> np.ndarray | None:
-        """What to predict on in place of an image that is too large for the task."""
+    def most_pixels(self, model: Any) -> int | None:
+        """Of an image that the model answers for pixel by pixel. A larger one is shrunk first."""
         return None
-
-    def restore_size(self, sample: Any, height: int, width: int) -> None:
-        """Fit the result for a `working_image` to the image itself."""
-        return
 
     def counted_forward(self, model: Any) -> Callable[..., Any]:
         """The part of a model whose FLOPs are counted."""
@@ -124,19 +141,16 @@ class Task(ABC):
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         """The outputs of an exported file, by name."""
 
-    @abstractmethod
-    def draw(self, visualizer: Any, image: np.ndarray, sample: Any, score_thr: float) -> np.ndarray:
-        """Draw a result, and its ground truth if it has one, on an RGB image."""
+    def decoder(self, model: Any) -> Decoder | None:
+        """What turns raw outputs into answers in an exported file. None if they are the answers."""
+        return None
 
     @abstractmethod
-    def describe(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
-        """Return a result's JSON fields. Further files get names that begin with `stem`."""
+    def result_of(
+        self, sample: Any, image: np.ndarray, legend: Legend, score_thr: float | None = None
+    ) -> Result:
+        """From the model's prediction for `image`, which is RGB, or for a smaller copy of it."""
 
-
-def named_class(label: int, classes: Sequence[str]) -> dict[str, Any]:
-    if label >= len(classes):
-        raise InputError(
-            f"The model predicts class {label}, but its data set names {len(classes)} classes. "
-            "Train it with num_classes set to that number."
-        )
-    return dict(label=label, name=classes[label])
+    @abstractmethod
+    def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
+        """A test sample's labels, if it has any."""

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import mmcv
 import numpy as np
 from mmengine.config import Config, ConfigDict
+from PIL import Image
 from torch import Tensor
 
 from ..datasets.layouts.class_folders import class_folders, read_class_folders
@@ -22,17 +23,20 @@ from ..datasets.locations import (
     metric_configs,
     type_name,
 )
-from .base import BenchmarkInput, Task, named_class
+from .base import BenchmarkInput, Task
 from .class_accuracy import ClassAccuracy
 from .image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
+from .results.base import Result
+from .results.classification import ClassificationResult
+from .results.legend import Legend
 
 _CUSTOM_TYPES = ("CustomDataset", "CheckedClassDataset")
 
 
 class Classification(Task):
     title = "Image Classification"
+    hub_tag = "image-classification"
     scope = "mmpretrain"
-    visualizer_type = "UniversalVisualizer"
     benchmark_input = BenchmarkInput(16, 128, (224, 224))
     usual_metrics = ("accuracy/top1",)
     folder_type = "ClassificationFolder"
@@ -114,13 +118,10 @@ class Classification(Task):
         )
 
     def draw_labels(
-        self, visualizer: Any, image: np.ndarray, dataset: Any, index: int
-    ) -> tuple[np.ndarray, str]:
-        label, classes = (
-            dataset.get_data_info(index).get("gt_label"),
-            dataset.metainfo.get("classes"),
-        )
-        return image, str(classes[label] if classes and isinstance(label, Integral) else label)
+        self, legend: Legend, image: np.ndarray, dataset: Any, index: int
+    ) -> tuple[Image.Image, str]:
+        labels = np.ravel(dataset.get_data_info(index).get("gt_label", [])).tolist()
+        return ClassificationResult(mmcv.imrescale(image, (320, 320)), legend, labels).draw(), ""
 
     def add_class_table(self, evaluator: Any) -> None:
         if any(type(each).__name__ == "Accuracy" for each in getattr(evaluator, "metrics", ())):
@@ -130,19 +131,16 @@ class Classification(Task):
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         return dict(logits=model(images, mode="tensor"))
 
-    def draw(self, visualizer: Any, image: np.ndarray, sample: Any, score_thr: float) -> np.ndarray:
-        # The text needs room.
-        resize = 224 if min(image.shape[:2]) < 224 else None
-        return visualizer.visualize_cls(image, sample, resize=resize)
-
-    def describe(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
+    def result_of(
+        self, sample: Any, image: np.ndarray, legend: Legend, score_thr: float | None = None
+    ) -> Result:
         scores, labels = sample.pred_score.topk(min(5, len(sample.pred_score)))
-        return dict(
-            top_classes=[
-                dict(**named_class(label, classes), score=score)
-                for label, score in zip(labels.tolist(), scores.tolist(), strict=True)
-            ]
-        )
+        return ClassificationResult(image, legend, labels.tolist(), scores.tolist())
+
+    def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
+        if "gt_label" not in sample:
+            return None
+        return ClassificationResult(image, legend, sample.gt_label.tolist())
 
 
 def _resizes(steps: Any) -> bool:

@@ -1,7 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mmcv.cnn import ConvModule
 from mmengine.model import initialize
 from torch import nn

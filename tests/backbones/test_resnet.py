@@ -1,8 +1,7 @@
 import pytest
 import torch
 import torchvision
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 from mmdet.models import ResNet as DetResNet
 from mmengine.model import revert_sync_batchnorm
 from mmpretrain.models import ResNet as ClsResNet

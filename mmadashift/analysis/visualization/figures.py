@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ...activations.fractional import FractionalActivation
-from ...apis.pictures import read_rgb
 from ...apis.prediction import Predictor
 from ...apis.trained_model import TrainedModel, input_normalisation
 from ...files import writing
@@ -24,7 +23,7 @@ def visualize(
     model, inputs = trained.model, []
     layers = choose_layers(model, patterns)
     model.backbone.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
-    seen = observe(layers, lambda: Predictor(trained)(path, read_rgb(path)))
+    seen = observe(layers, lambda: list(Predictor(trained).results([path], None, 1)))
 
     stem, image = out_dir / path.stem, _as_picture(inputs[0], model)
     for name, layer in layers.items():

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from ...activations.fractional import FractionalActivation
@@ -15,6 +16,9 @@ from .watching import Observation
 _GRID_COLUMNS, _GRID_CHANNELS = 8, 32
 _DETAILED_CHANNELS = 4
 _POINTS_PER_CURVE = 2000
+# The same in every picture, so that a small shift looks small. It opens the gate from 12% to 88%.
+SHIFT_LIMIT = 2.0
+_LOWER, _HIGHER = "#0072b2", "#d55e00"
 
 
 def draw_layer(title: str, seen: Observation, image: np.ndarray) -> Figure:
@@ -26,11 +30,12 @@ def draw_layer(title: str, seen: Observation, image: np.ndarray) -> Figure:
     )
     detailed, in_grid = ranked[:_DETAILED_CHANNELS], sorted(ranked[:_GRID_CHANNELS])
     aspect = float(np.clip(image.shape[0] / image.shape[1], 0.25, 1.5))
-    overlays = {
-        name: m for name, m in (("shift", seen.shift), ("gate", seen.gate)) if m is not None
-    }
+    overlays = {"gate": seen.gate} if seen.gate is not None else {}
+    if seen.shift is not None and not (seen.shift == seen.shift[:, :1, :1]).all():
+        overlays = {"shift": seen.shift, **overlays}
     grid_rows = -(-len(in_grid) // _GRID_COLUMNS)
-    heights = [0.4 + grid_rows * (1.45 * aspect + 0.2), *[0.7 + 2.1 * aspect] * len(overlays), 3]
+    heights = [0.4 + grid_rows * (1.45 * aspect + 0.2), *[3.2] * (seen.shift is not None)]
+    heights += [*[0.7 + 2.1 * aspect] * len(overlays), 3]
 
     figure = Figure(figsize=(12, sum(heights) + 0.4), layout="constrained")
     figure.suptitle(title, fontweight="bold", parse_math=False)
@@ -39,6 +44,8 @@ def draw_layer(title: str, seen: Observation, image: np.ndarray) -> Figure:
     for index, channel in enumerate(in_grid, start=1):
         axes = _bare(grid.add_subplot(grid_rows, _GRID_COLUMNS, index), str(channel))
         axes.imshow(seen.y[channel], cmap="viridis", interpolation="nearest")
+    if seen.shift is not None:
+        _draw_shifts(strips.pop(0), seen)
     for strip, (name, maps) in zip(strips, overlays.items(), strict=True):
         _draw_overlays(strip, name, maps, detailed, image)
     response.suptitle("Response on this image: y against x, with ReLU dotted")
@@ -61,15 +68,49 @@ def draw_orders(layers: Mapping[str, FractionalActivation]) -> Figure:
     return figure
 
 
+@torch.no_grad()
+def _draw_shifts(strip: Any, seen: Observation) -> None:
+    """Each channel's Δ, and beside it what the extremes do to the curve."""
+    assert seen.shift is not None
+    low, high = seen.shift.flatten(1).aminmax(dim=1)
+    bars, curves = strip.subplots(1, 2, width_ratios=[2.2, 1])
+    strip.suptitle(f"Shift Δ on this image: from {low.min():+.3f} to {high.max():+.3f}")
+    channels = np.arange(len(low))
+    edges = np.arange(len(low) + 1) - 0.5
+    bars.stairs(high.clamp(min=0), edges, fill=True, color=_HIGHER)
+    bars.stairs(low.clamp(max=0), edges, fill=True, color=_LOWER)
+    for beyond, sign, marker in ((high > SHIFT_LIMIT, 1, "k^"), (low < -SHIFT_LIMIT, -1, "kv")):
+        places = channels[beyond.numpy()]
+        bars.plot(places, [sign * SHIFT_LIMIT] * len(places), marker, markersize=4, clip_on=False)
+    bars.axhline(0, color="#666666", linewidth=0.5)
+    bars.set(xlim=edges[[0, -1]], ylim=(-SHIFT_LIMIT, SHIFT_LIMIT), xlabel="Channel", ylabel="Δ")
+    bars.xaxis.set_major_locator(MaxNLocator(integer=True))
+    bars.set_title("Each channel, on the same scale in every picture", fontsize=9)
+    layer: Any = seen.layer
+    if layer.prototype is not None:
+        curves.set_axis_off()
+        return
+    # Where the gate goes from shut to open.
+    x = torch.linspace(-5, 3, 200) / float(layer.sharpness)
+    for shift, colour in ((float(high.max()), _HIGHER), (float(low.min()), _LOWER)):
+        curves.plot(x, _response(layer, x, shift), color=colour, label=f"Δ = {shift:+.3f}")
+    curves.plot(x, _response(layer, x, 0), "k--", linewidth=1, label="No shift")
+    curves.set(xlabel="x", ylabel="y")
+    curves.set_title("The curve at the largest and the smallest shift", fontsize=9)
+    curves.legend(frameon=False, fontsize=8)
+
+
+def _response(layer: Any, x: Tensor, shift: float) -> Tensor:
+    return layer.response(x.to(layer.sharpness.device), layer.sharpness, shift).cpu()
+
+
 def _draw_overlays(
     strip: Any, name: str, maps: Tensor, channels: list[int], image: np.ndarray
 ) -> None:
     shown = {f"Channel {channel}": maps[channel] for channel in channels}
     if name == "shift":
-        limit = max(float(maps[channels].abs().max()), 1e-6)
-        scale = dict(cmap="coolwarm", vmin=-limit, vmax=limit)
-        is_level = bool((maps == maps[:, :1, :1]).all())
-        strip.suptitle("Shift Δ" + ", which is one value for each channel here" * is_level)
+        scale = dict(cmap="coolwarm", vmin=-SHIFT_LIMIT, vmax=SHIFT_LIMIT)
+        strip.suptitle("Shift Δ over the image")
     else:
         scale = dict(cmap="magma", vmin=0, vmax=1)
         strip.suptitle("Gate")
@@ -106,11 +147,8 @@ def _curves(seen: Observation, channel: int, ends: Tensor) -> list[tuple[Tensor,
         return [(x, y[0, channel, 0].cpu(), f"Order {layer.order[channel]:.2f}")]
     if seen.shift is None or layer.prototype is not None:
         return []
-    adashift: Any = layer
     shifts = sorted({float(seen.shift[channel].min()), float(seen.shift[channel].max())})
-    device = next(layer.parameters(), x).device
-    curves = [adashift.response(x.to(device), adashift.sharpness, shift).cpu() for shift in shifts]
-    return [(x, y, f"Δ = {shift:.2f}") for y, shift in zip(curves, shifts, strict=True)]
+    return [(x, _response(layer, x, shift), f"Δ = {shift:+.3f}") for shift in shifts]
 
 
 def _bare(axes: Axes, title: str) -> Axes:

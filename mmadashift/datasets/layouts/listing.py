@@ -29,7 +29,7 @@ class Listing:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise NoLayout(f"There is no folder at {root}. Pass the data's with --data-root.")
-        files = sorted(path.relative_to(root).parts for path in _walk(root, ()))
+        files = sorted(path.relative_to(root).parts for path in files_under(root))
         # An unpacked archive often has one folder around everything, whose name tells nothing.
         outer = list(takewhile(_is_no_split, shared_start(parts[:-1] for parts in files)))
         self.root = root.joinpath(*outer)
@@ -124,11 +124,12 @@ def _is_no_split(name: str) -> bool:
     return name.lower().rstrip("0123456789") not in SPLIT_WORDS
 
 
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """At any depth and behind links, without the hidden ones."""
     # A link may lead back to a folder above it.
     if (real := folder.resolve()) in above:
         return
     for entry in os.scandir(folder):
         if not entry.name.startswith(".") and entry.name != "__MACOSX":
             path = folder / entry.name
-            yield from _walk(path, (*above, real)) if entry.is_dir() else [path]
+            yield from files_under(path, (*above, real)) if entry.is_dir() else [path]

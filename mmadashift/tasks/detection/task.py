@@ -3,16 +3,13 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import mmcv
 import numpy as np
-import torch
 from mmengine.config import Config, ConfigDict
-from mmengine.structures import InstanceData
-from pycocotools.mask import encode as encode_mask
+from PIL import Image
 from torch import Tensor
 
 from ...datasets.coco_annotations import most_objects, peek
@@ -27,8 +24,11 @@ from ...datasets.locations import (
     type_name,
 )
 from ...errors import InputError
-from ..base import BenchmarkInput, Task, named_class
+from ..base import PIXELS_AT_ONCE, BenchmarkInput, Decoder, Task
 from ..image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
+from ..results.base import Result
+from ..results.detection import DetectionResult
+from ..results.legend import Legend
 
 _COCO_TYPES = ("CocoDataset", "CheckedCocoDataset")
 # The options that limit how many boxes of an image get through.
@@ -37,8 +37,8 @@ _CAPS = ("max_per_img", "max_per_image", "nms_pre", "topk")
 
 class Detection(Task):
     title = "Object Detection"
+    hub_tag = "object-detection"
     scope = "mmdet"
-    visualizer_type = "DetLocalVisualizer"
     benchmark_input = BenchmarkInput(2, 2, (800, 1333))
     usual_metrics = ("coco/bbox_mAP",)
     fraction_prefixes = ("coco/",)
@@ -132,18 +132,20 @@ class Detection(Task):
         )
 
     def draw_labels(
-        self, visualizer: Any, image: np.ndarray, dataset: Any, index: int
-    ) -> tuple[np.ndarray, str]:
-        from mmdet.structures import DetDataSample
-
+        self, legend: Legend, image: np.ndarray, dataset: Any, index: int
+    ) -> tuple[Image.Image, str]:
         found = dataset.get_data_info(index)["instances"]
-        boxes = torch.tensor([each["bbox"] for each in found]).view(-1, 4).float()
-        labels = torch.tensor([each["bbox_label"] for each in found]).long()
+        boxes = np.array([each["bbox"] for each in found]).reshape(-1, 4)
+        labels = np.array([each["bbox_label"] for each in found])
         # At the sheet's size, so that the names can be read.
-        scale = 480 / max(image.shape[:2])
-        sample = DetDataSample(gt_instances=InstanceData(bboxes=scale * boxes, labels=labels))
-        visualizer.add_datasample("labels", mmcv.imrescale(image, scale), sample, draw_pred=False)
-        return visualizer.get_image(), f"{len(found)} boxes"
+        scale = 400 / max(image.shape[:2])
+        truth = DetectionResult(mmcv.imrescale(image, scale), legend, scale * boxes, labels)
+        return truth.draw(), f"{len(found)} boxes"
+
+    def most_pixels(self, model: Any) -> int | None:
+        """Each of a hundred masks has the image's size."""
+        has_masks = any("mask" in name for name, _ in model.named_modules())
+        return PIXELS_AT_ONCE if has_masks else None
 
     def counted_forward(self, model: Any) -> Callable[..., Any]:
         """A two-stage detector is counted up to its neck."""
@@ -163,25 +165,28 @@ class Detection(Task):
             for level, output in enumerate(levels)
         }
 
-    def draw(self, visualizer: Any, image: np.ndarray, sample: Any, score_thr: float) -> np.ndarray:
-        # A barely trained head can turn a box inside out, on which the visualizer fails.
-        boxes, sample = sample.pred_instances.bboxes, sample.clone()
-        sample.pred_instances = sample.pred_instances[(boxes[:, :2] <= boxes[:, 2:]).all(dim=1)]
-        visualizer.add_datasample(
-            "result", image, sample, draw_gt="gt_instances" in sample, pred_score_thr=score_thr
-        )
-        return visualizer.get_image()
+    def decoder(self, model: Any) -> Decoder | None:
+        # It imports mmdet, which the other tasks do without.
+        from .decoding import BoxDecoder
 
-    def describe(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
-        found = sample.pred_instances
-        rows = zip(found.labels.tolist(), found.scores.tolist(), found.bboxes.tolist(), strict=True)
-        detections = [
-            dict(**named_class(label, classes), score=score, box=box) for label, score, box in rows
-        ]
-        for detection, mask in zip(detections, found.get("masks", ()), strict=False):
-            runs = encode_mask(np.asfortranarray(mask.cpu().numpy(), dtype=np.uint8))
-            detection["mask"] = dict(runs, counts=runs["counts"].decode())
-        return dict(detections=detections)
+        return BoxDecoder(model.bbox_head)
+
+    def result_of(
+        self, sample: Any, image: np.ndarray, legend: Legend, score_thr: float | None = None
+    ) -> Result:
+        found = sample.pred_instances.cpu().numpy()
+        stretch = np.tile(np.divide(image.shape[:2], sample.ori_shape[:2])[::-1], 2)
+        boxes, outlines = found.bboxes * stretch, found.get("masks")
+        return DetectionResult(
+            image, legend, boxes, found.labels, found.scores, outlines, score_thr
+        )
+
+    def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
+        if "bboxes" not in (truth := sample.get("gt_instances", ())):
+            return None
+        boxes = getattr(truth.bboxes, "tensor", truth.bboxes).cpu().numpy()
+        outlines = truth.masks.to_ndarray() if "masks" in truth else None
+        return DetectionResult(image, legend, boxes, truth.labels.cpu().numpy(), None, outlines)
 
 
 def _coco_content(dataset: ConfigDict) -> Annotations | None:

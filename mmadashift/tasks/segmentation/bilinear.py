@@ -7,9 +7,21 @@ from typing import Any
 
 import torch
 from mmseg.models import SegformerHead
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
+
+# Of the head's joined levels, in a prediction.
+_VALUES_AT_ONCE = 2**25
+
+
+def _contributions(before: int, after: int, align_corners: bool, like: Tensor) -> Tensor:
+    """Row i is what input position i contributes to each output position."""
+    wide = torch.promote_types(like.dtype, torch.float32)
+    units = torch.eye(before, dtype=wide, device=like.device)[None]
+    spread = functional.interpolate(units, after, mode="linear", align_corners=align_corners)
+    return spread[0].to(like.dtype)
 
 
 class _Bilinear(torch.autograd.Function):
@@ -20,15 +32,8 @@ class _Bilinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        wide = torch.promote_types(upstream.dtype, torch.float32)
-        # Row i of each is what input position i contributes to each output position.
         rows, columns = (
-            functional.interpolate(
-                torch.eye(before, dtype=wide, device=upstream.device)[None],
-                after,
-                mode="linear",
-                align_corners=ctx.align_corners,
-            )[0].to(upstream.dtype)
+            _contributions(before, after, ctx.align_corners, upstream)
             for before, after in zip(ctx.input_size, upstream.shape[2:], strict=True)
         )
         return rows @ (upstream @ columns.T), None, None
@@ -56,3 +61,35 @@ class RepeatableSegformerHead(SegformerHead):
     def loss(self, *args: Any, **kwargs: Any) -> Any:
         with RepeatableBilinear():
             return super().loss(*args, **kwargs)
+
+    def forward(self, inputs: Any) -> Tensor:
+        """A large prediction goes in strips, since the joined levels take a kilobyte a pixel."""
+        levels = self._transform_inputs(inputs)
+        batch, _, height, width = levels[0].shape
+        step = max(_VALUES_AT_ONCE // (batch * len(levels) * self.channels * width), 1)
+        if step >= height or not self._can_go_in_strips():
+            return super().forward(inputs)
+        rows = [_contributions(x.shape[2], height, self.align_corners, x) for x in levels]
+        strips = []
+        for top in range(0, height, step):
+            parts = zip(
+                self.convs, levels, (each[:, top : top + step] for each in rows), strict=True
+            )
+            joined = torch.cat([self._strip(*part, width) for part in parts], dim=1)
+            strips.append(self.cls_seg(self.fusion_conv(joined)))
+        return torch.cat(strips, dim=2)
+
+    def _can_go_in_strips(self) -> bool:
+        # Other norms and activations may take statistics from the whole map.
+        is_local = all(
+            isinstance(each.norm, _BatchNorm | None) and isinstance(each.activate, nn.ReLU)
+            for each in (*self.convs, self.fusion_conv)
+        )
+        is_prediction = not (self.training or torch.is_grad_enabled() or torch.jit.is_tracing())
+        return is_local and is_prediction and self.interpolate_mode == "bilinear"
+
+    def _strip(self, conv: nn.Module, level: Tensor, rows: Tensor, width: int) -> Tensor:
+        needed = rows.any(dim=1)
+        tall = rows[needed].T @ conv(level[:, :, needed])
+        size = (tall.shape[2], width)
+        return functional.interpolate(tall, size, mode="bilinear", align_corners=self.align_corners)

@@ -1,15 +1,11 @@
 """The segmentation task."""
 
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import mmcv
 import numpy as np
-import torch
 from mmengine.config import Config, ConfigDict
-from mmengine.structures import BaseDataElement, PixelData
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
@@ -25,23 +21,25 @@ from ...datasets.locations import (
 )
 from ...datasets.masks import ignore_index_for
 from ...errors import InputError
-from ...files import writing
-from ..base import BenchmarkInput, Task, named_class
+from ..base import PIXELS_AT_ONCE, BenchmarkInput, Task
 from ..image_sizes import no_size_to_change, scale_steps, scaled, sides_of, size_option, sized_steps
+from ..results.base import Result
+from ..results.legend import Legend
+from ..results.segmentation import LABELS_FILE, SegmentationResult
 
-# A segmentor takes the whole image, at some kilobytes a pixel. Larger ones are shrunk to this.
-MAX_PIXELS_AT_ONCE = 2048 * 2048
+# A segmentor's output has a float for each class and pixel.
+_LOGITS_AT_ONCE = 32 * PIXELS_AT_ONCE
 
 
 class Segmentation(Task):
     title = "Semantic Segmentation"
+    hub_tag = "image-segmentation"
     scope = "mmseg"
-    visualizer_type = "SegLocalVisualizer"
     benchmark_input = BenchmarkInput(2, 6, (512, 512))
     usual_metrics = ("mIoU_all", "mIoU")
     folder_type = "SegmentationFolder"
     unit = "pixels"
-    further_files = ("_labels.png",)
+    further_files = (LABELS_FILE,)
 
     def adapt_to_folder(self, cfg: Config) -> None:
         for split in SPLITS:
@@ -108,55 +106,26 @@ class Segmentation(Task):
         return getattr(dataset, "pixel_counts", None)
 
     def draw_labels(
-        self, visualizer: Any, image: np.ndarray, dataset: Any, index: int
-    ) -> tuple[np.ndarray, str]:
+        self, legend: Legend, image: np.ndarray, dataset: Any, index: int
+    ) -> tuple[Image.Image, str]:
         loaders = [step for step in dataset.pipeline.transforms if getattr(step, "with_seg", False)]
-        labels = loaders[0](dataset.get_data_info(index))["gt_seg_map"].astype(np.int64)
-        scale = 480 / max(image.shape[:2])
-        small = mmcv.imrescale(labels.astype(np.uint16), scale, interpolation="nearest")
-        sample = BaseDataElement(
-            gt_sem_seg=PixelData(data=torch.from_numpy(small.astype(np.int64))[None])
-        )
-        return self.draw(visualizer, mmcv.imrescale(image, scale), sample, 0), ""
+        labels = loaders[0](dataset.get_data_info(index))["gt_seg_map"]
+        return SegmentationResult(mmcv.imrescale(image, (400, 400)), legend, labels).draw(), ""
 
-    def working_image(self, rgb: np.ndarray) -> np.ndarray | None:
-        share = MAX_PIXELS_AT_ONCE / (rgb.shape[0] * rgb.shape[1])
-        return mmcv.imrescale(rgb, share**0.5, interpolation="area") if share < 1 else None
-
-    def restore_size(self, sample: Any, height: int, width: int) -> None:
-        labels = sample.pred_sem_seg.data[0].cpu().numpy().astype(np.int16)
-        enlarged = mmcv.imresize(labels, (width, height), interpolation="nearest")
-        sample.pred_sem_seg = PixelData(data=torch.from_numpy(enlarged)[None])
+    def most_pixels(self, model: Any) -> int | None:
+        return min(PIXELS_AT_ONCE, _LOGITS_AT_ONCE // model.num_classes)
 
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         logits = model(images, mode="tensor")
         resize = dict(mode="bilinear", align_corners=model.align_corners)
         return dict(logits=functional.interpolate(logits, images.shape[2:], **resize))
 
-    def draw(self, visualizer: Any, image: np.ndarray, sample: Any, score_thr: float) -> np.ndarray:
-        meta = visualizer.dataset_meta
-        visualizer.alpha = 0.6
-        if "pred_sem_seg" in sample:
-            sample.pred_sem_seg.data = sample.pred_sem_seg.data.long()
-        panels = [
-            visualizer._draw_sem_seg(image, sample.get(key), meta["classes"], meta["palette"])
-            for key in ("gt_sem_seg", "pred_sem_seg")
-            if key in sample
-        ]
-        return np.concatenate(panels, axis=1)
+    def result_of(
+        self, sample: Any, image: np.ndarray, legend: Legend, score_thr: float | None = None
+    ) -> Result:
+        return SegmentationResult(image, legend, sample.pred_sem_seg.data[0].cpu().numpy())
 
-    def describe(self, sample: Any, classes: Sequence[str], stem: Path) -> dict[str, Any]:
-        # A head with one output gives floats.
-        labels = sample.pred_sem_seg.data[0].long().cpu().numpy()
-        mask = Path(f"{stem}{self.further_files[0]}")
-        depth = np.uint8 if len(classes) <= 256 else np.uint16
-        with writing(mask) as partial:
-            Image.fromarray(labels.astype(depth)).save(partial, "png")
-        present, pixels = np.unique(labels, return_counts=True)
-        return dict(
-            mask=mask.name,
-            classes=[
-                dict(**named_class(label, classes), pixels=count)
-                for label, count in zip(present.tolist(), pixels.tolist(), strict=True)
-            ],
-        )
+    def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
+        if "gt_sem_seg" not in sample:
+            return None
+        return SegmentationResult(image, legend, sample.gt_sem_seg.data[0].cpu().numpy())

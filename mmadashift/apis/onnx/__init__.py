@@ -1,0 +1,1 @@
+"""ONNX files: their graph, their metadata, and the checks that come before one is written."""

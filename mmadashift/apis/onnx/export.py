@@ -1,0 +1,169 @@
+"""Writes a trained model as ONNX, and compares the file with PyTorch in ONNX Runtime."""
+
+import inspect
+import io
+import json
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...errors import InputError
+from ...files import writing
+from ..trained_model import TrainedModel, input_normalisation
+from .graph import Graph
+from .preprocessing import resize_rule
+
+OPSET = 17
+TOLERANCE = 1e-4
+# Rounding can tip an overlap over the threshold.
+_LEAST_AGREEMENT = 0.95
+
+
+class Exported(NamedTuple):
+    # Of the raw outputs, at each input shape.
+    errors: dict[tuple[int, ...], float]
+    outputs: list[str]
+    resize: dict[str, Any]
+
+
+@torch.no_grad()
+def export_onnx(trained: TrainedModel, size: tuple[int, int], target: Path, raw: bool) -> Exported:
+    """A file that fails the check is not written."""
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError("Export needs two more packages: pip install onnx onnxruntime")
+    import onnx
+    from onnx.utils import Extractor
+
+    graph = Graph(trained, raw=raw).eval()
+    graph.find_multiple(size)
+    multiple = 1 if graph.decoder else graph.multiple
+    draws = torch.Generator().manual_seed(0)
+    trials = [
+        torch.randn(
+            batch, graph.channels, *(-(-n // multiple) * multiple for n in sides), generator=draws
+        )
+        for batch, *sides in _trial_shapes(*size)
+    ]
+    raw_names = list(graph.raw_outputs(trials[0]))
+    answers = list(graph.decoder.output_names) if graph.decoder else []
+    whole = onnx.load_from_string(_trace(graph, trials[0], answers))
+    session = _session(whole)
+    errors = {tuple(x.shape): _checked_error(session, graph, x) for x in trials}
+    if graph.decoder:
+        decoder = _session(Extractor(whole).extract_model(["images", *raw_names], answers))
+        for images in trials:
+            _check_decoder(decoder, graph, images, draws)
+        del whole.graph.output[len(answers) :]
+        _name_axes(whole.graph.output)
+
+    rule = resize_rule(trained, pads_itself=bool(graph.decoder))
+    classes = list(map(str, trained.dataset_meta.get("classes") or []))
+    facts = input_normalisation(trained.model)._asdict()
+    facts |= dict(classes=classes, resize=rule, size_divisor=multiple)
+    onnx.helper.set_model_props(whole, {k: json.dumps(v, default=str) for k, v in facts.items()})
+    with writing(target) as partial:
+        partial.write_bytes(whole.SerializeToString())
+    return Exported(errors, answers or raw_names, rule)
+
+
+def _trial_shapes(height: int, width: int) -> list[tuple[int, int, int]]:
+    """The first is traced."""
+    return [
+        (2, height, width),
+        (1, height * 5 // 4 | 1, width * 3 // 4 | 1),
+        (3, height * 3 // 4 | 1, width * 9 // 8 | 1),
+    ]
+
+
+def _trace(graph: Graph, images: Tensor, answers: list[str]) -> bytes:
+    outputs = graph.raw_outputs(images)
+    axes = {"images": {0: "batch", 2: "height", 3: "width"}}
+    axes |= {name: {0: "batch", 1: "detections"} for name in answers}
+    for name, output in outputs.items():
+        sides = {2: f"{name}_height", 3: f"{name}_width"} if output.ndim == 4 else {}
+        axes[name] = {0: "batch", **sides}
+    # The tracing exporter is the one that every supported torch has.
+    has_choice = "dynamo" in inspect.signature(torch.onnx.export).parameters
+    options: dict[str, Any] = dict(dynamo=False) if has_choice else {}
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings():
+        # They warn of sizes that became constants, and the check at other sizes decides that.
+        warnings.simplefilter("ignore")
+        try:
+            torch.onnx.export(
+                graph,
+                (images,),
+                file,
+                input_names=["images"],
+                output_names=[*answers, *outputs],
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                **options,
+            )
+        except torch.onnx.errors.OnnxExporterError as error:
+            raise InputError(
+                f"Torch cannot export this model for any size: {str(error).splitlines()[0][:300]}"
+            ) from error
+    return file.getvalue()
+
+
+def _name_axes(outputs: Any) -> None:
+    """Torch cannot tell that a box has four numbers."""
+    for output in outputs:
+        for axis in output.type.tensor_type.shape.dim[2:]:
+            axis.dim_value = 4
+
+
+def _session(model: Any) -> Any:
+    import onnxruntime
+
+    try:
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), providers=["CPUExecutionProvider"]
+        )
+    except Exception as error:  # ONNX Runtime's errors share no base.
+        raise InputError(f"ONNX Runtime cannot load the export: {error}") from error
+
+
+def _run(session: Any, inputs: dict[str, Tensor]) -> list[Tensor]:
+    try:
+        return list(
+            map(torch.from_numpy, session.run(None, {k: v.numpy() for k, v in inputs.items()}))
+        )
+    except Exception as error:
+        raise _failure(inputs["images"], str(error).splitlines()[0]) from error
+
+
+def _checked_error(session: Any, graph: Graph, images: Tensor) -> float:
+    """The largest difference, relative to the output's largest value where that exceeds 1."""
+    expected = list(graph.raw_outputs(images).values())
+    found = _run(session, dict(images=images))[-len(expected) :]
+    if [y.shape for y in found] != [y.shape for y in expected]:
+        raise _failure(images, "its outputs have other shapes than PyTorch's.")
+    pairs = zip(found, expected, strict=True)
+    worst = torch.stack([(y - z).abs().max() / z.abs().max().clamp(min=1) for y, z in pairs]).max()
+    if not worst <= TOLERANCE:
+        raise _failure(images, f"it differs from PyTorch by {worst:.1e}.")
+    return worst.item()
+
+
+def _check_decoder(session: Any, graph: Graph, images: Tensor, draws: torch.Generator) -> None:
+    """On made-up outputs, since a trained network finds nothing in noise."""
+    assert graph.decoder
+    real = graph.raw_outputs(images)
+    raw = graph.decoder.trial_outputs(list(real.values()), draws)
+    found = _run(session, dict(zip(real, raw, strict=True), images=images))
+    share = graph.decoder.agreement(raw, graph.box_limits(images), found)
+    if share < _LEAST_AGREEMENT:
+        raise _failure(images, f"only {share:.0%} of its answers are PyTorch's. Try --raw.")
+
+
+def _failure(images: Tensor, cause: str) -> InputError:
+    return InputError(
+        f"The export fails for an input of shape {tuple(images.shape)}, and was not written: "
+        + cause
+    )
