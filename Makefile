@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO := work_dirs/demo
 DEMO_CONFIG := configs/demo/retinanet_adashift_b_shapes.py
 
-.PHONY: install demo test test-all test-gpu gpu-report lint model-index
+.PHONY: install demo test test-all test-gpu gpu-report lint docs model-index
 
 install: $(INSTALLED)
 
@@ -45,6 +45,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	rm -rf build/manual
+	mkdir -p build/manual
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs build/manual
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "Open build/site/index.html"
 
 model-index: $(INSTALLED)
 	$(BIN)/python -m mmadashift.analysis.model_index

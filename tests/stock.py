@@ -110,11 +110,15 @@ _MODELS = dict(
 _PROJECTS = dict(mmdet="retinanet", mmseg="kitti_materials", mmpretrain="imagenet")
 
 
+def narrow_model(name):
+    return copy.deepcopy(_MODELS[name])
+
+
 def stock_config(name, projects, folder):
     """Returns the config, which trains two steps, and the project whose data it has."""
     cfg = Config.fromfile(find_config((CONFIGS | SWAPPED)[name]))
     project = projects[_PROJECTS[cfg.default_scope]]
-    cfg.merge_from_dict(dict(model=copy.deepcopy(_MODELS[name])))
+    cfg.merge_from_dict(dict(model=narrow_model(name)))
     init_default_scope(cfg.default_scope)
     if cfg.default_scope == "mmdet":
         if name in ("rtmdet", "yolox"):

@@ -1,3 +1,4 @@
+import inspect
 import re
 from pathlib import Path
 
@@ -7,11 +8,13 @@ from mmengine.analysis import FlopAnalyzer
 from mmengine.config import Config
 from mmengine.registry import MODELS
 
+import mmadashift
 from mmadashift.activations.schemes import SCHEMES
 from mmadashift.analysis.comparison.results import read_results
 from mmadashift.analysis.comparison.summary import choose_metric, summarise
 from mmadashift.analysis.comparison.tables import score_cells
 from mmadashift.config.comparison_lists import select_row
+from mmadashift.registration import COMPONENTS
 from mmadashift.shipped import shipped_configs
 
 from .tiny import ROOT, experiment
@@ -101,3 +104,23 @@ def test_the_classifiers_counts(name, row, size, parameters, flops, unit):
     assert f"{sum(parameter.numel() for parameter in model.parameters()):,}" == parameters
     counted = FlopAnalyzer(model, torch.zeros(1, 3, int(size), int(size))).total()
     assert counted == pytest.approx(float(flops) * dict(M=1e6, G=1e9)[unit], rel=5e-4)
+
+
+def test_the_reference_has_every_public_function_and_member():
+    page = read_page("api.md")
+    names = [name for name in mmadashift.__all__ if name not in COMPONENTS]
+    for kind in (mmadashift.Model, mmadashift.Result):
+        names += [name for name in (*vars(kind), *kind.__annotations__) if name[0] != "_"]
+    for function in (mmadashift.load, mmadashift.swap_activations):
+        names += inspect.signature(function).parameters
+    assert [name for name in names if not re.search(rf"[`(]{name}\b", page)] == []
+
+
+def test_the_common_errors_quote_real_messages():
+    package = Path(mmadashift.__file__).parent
+    files = [*package.rglob("*.py"), *package.with_name("mmadashift_startup").glob("*.py")]
+    source = "".join(file.read_text("utf-8") for file in files)
+    quoted = re.findall(r"^\| `(.*?)`", read_page("errors.md"), re.MULTILINE)
+    assert len(quoted) > 10
+    # The first is the system's own.
+    assert [text for text in quoted[1:] if text not in source] == []

@@ -1,7 +1,7 @@
 """Runs each guide's bash and python blocks in order, as they are written.
 
-Every config that they read is made narrow and short, and no download leaves the process. The
-launch scripts run up to the command that they would start, which then runs in this process.
+Except in the tutorial, every config that they read is made narrow and short. No download leaves the
+process. The launch scripts run up to the command that they would start, which then runs here.
 """
 
 import os
@@ -11,29 +11,35 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from mmengine.config import Config
 from mmengine.runner import CheckpointLoader
 from PIL import Image
+from pycocotools.coco import COCO
 from torch import nn
 
 from mmadashift import AdaShiftResNet
+from mmadashift.cli import sample_data
+from mmadashift.datasets.shapes import write_shapes
 from mmadashift.tasks.detection.task import Detection
 
 from .datasets.exports import roboflow, scenes
-from .sampling import slow_except
-from .tiny import ROOT, run
+from .sampling import slow, slow_except
+from .tiny import ROOT, onnx_example, run, write_video
 
 GUIDES = {
     "README.md": "predictions/photo_drawn.png",
     "docs/any-model.md": "predictions/photo.json",
-    "docs/choosing.md": "work_dirs/retinanet_adashift_b_paper/epoch_12.pth",
-    "docs/commands.md": "predictions/photo-2.json",
+    "docs/commands.md": "predictions/clip.jsonl",
     "docs/comparing.md": "activations/photo_backbone.layer4.2.act3.png",
-    "docs/data.md": "predictions/photo.json",
-    "docs/deployment.md": "model.onnx",
+    "docs/concepts.md": "work_dirs/retinanet_adashift_b_paper/epoch_12.pth",
+    "docs/data.md": "work_dirs/classifier_adashift_b/best.pth",
+    "docs/deployment.md": "my-detector/README.md",
     "docs/new-task.md": "work_dirs/my_pets/epoch_30.pth",
     "docs/several-gpus.md": "work_dirs/compare_retinanet_adashift_b/results.html",
+    "docs/training.md": "accumulated/best.pth",
 }
 # CI runs these itself, to get this far.
 SETUP = ("make ", "source ", "pip ")
@@ -103,6 +109,9 @@ def small_world(projects, monkeypatch, started):
     for name in ("photo.jpg", "photos/photo.jpg"):
         Image.open(projects["retinanet"].val_images[0]).save(name)
 
+    Path("clips").mkdir()
+    write_video("clips/clip.mp4", projects["retinanet"], codec="mp4v")
+
     Path("tools").symlink_to(ROOT / "tools")
     for program in ("python", "srun"):
         Path(program).write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
@@ -125,16 +134,39 @@ def arguments_of(command):
 def test_a_guide_works_as_written(page, small_world):
     if page == "docs/deployment.md":
         pytest.importorskip("onnxruntime")
-        assert run("train", "imagenet_adashift_b") == 0
+        assert run("train", "retinanet_adashift_b", "--work-dir", "mine") == 0
     if page == "docs/comparing.md":
         pytest.importorskip("tensorboard")
+    # What the README's reader has already.
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
+    follow(page, dict(model=model, train_loader=[(torch.randn(2, 3, 8, 8), None)]))
+    assert Path(GUIDES[page]).is_file()
+
+
+@pytest.mark.parametrize("size", ["short", slow("whole")])
+def test_the_tutorial_ends_in_an_onnx_file_that_finds_the_shapes(size, monkeypatch, capsys):
+    pytest.importorskip("onnxruntime")
+    if size == "short":
+        monkeypatch.setattr(sample_data, "write_shapes", lambda root, **_: write_shapes(root, 2, 2))
+    result = follow("docs/tutorial.md", {})["result"]
+    shutil.copy(result.path, "photo.jpg")
+    exec(onnx_example(), found := {})
+    np.testing.assert_allclose(found["boxes"][found["scores"] >= 0.3], result.boxes, atol=0.1)
+    if size == "whole":
+        truth = COCO("data/shapes/annotations/instances_val2017.json")
+        (image,) = (i for i, each in truth.imgs.items() if each["file_name"] == result.path.name)
+        names = [truth.cats[each["category_id"]]["name"] for each in truth.imgToAnns[image]]
+        assert sorted(result.names) == sorted(names) != []
+
+
+def follow(page, names):
     blocks = re.findall(r"```(bash|python)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     for language, block in blocks:
         if file := re.match(r"# (\w+\.py)\n", block):
             Path(file[1]).write_text(block)
         elif language == "python":
-            exec(block, {})
+            exec(block, names)
         else:
             for command in filter(None, block.replace("\\\n", "").splitlines()):
                 assert command.startswith(SETUP) or run(*arguments_of(command)) == 0, command
-    assert Path(GUIDES[page]).is_file()
+    return names

@@ -1,10 +1,12 @@
 """Narrow versions of the three entry configs, with generated data in the official layouts."""
 
+import re
 import subprocess
 import sys
 from functools import cache, cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from mmengine.config import Config
@@ -90,6 +92,14 @@ def write_imagenet(root):
         (root / f"meta/{split}.txt").write_text("".join(lines))
 
 
+def write_video(name, project, frames=6, codec="MJPG"):
+    image = cv2.resize(cv2.imread(str(project.val_images[0])), (80, 48))
+    writer = cv2.VideoWriter(name, cv2.VideoWriter.fourcc(*codec), 10, (80, 48))
+    for index in range(frames):
+        writer.write(np.roll(image, 3 * index, axis=1))
+    writer.release()
+
+
 class Project:
     def __init__(self, task, folder):
         self.task = task
@@ -160,6 +170,12 @@ def run(*arguments):
 def run_python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def onnx_example():
+    page = (ROOT / "docs/deployment.md").read_text("utf-8")
+    (code,) = (b for b in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "onnxruntime" in b)
+    return code
 
 
 def weights_of(checkpoint):

@@ -12,6 +12,7 @@ from ..config.given import given_config
 from ..config.options import Options, Purpose
 from ..config.preparation import prepare
 from ..engine.layout import make_channels_last
+from ..engine.terminal import only_our_warnings
 from ..errors import InputError
 from ..tasks import task_of
 from ..tasks.results.base import Result
@@ -37,7 +38,8 @@ def load(
     options = Options(Purpose.PREDICT, checkpoint=os.fspath(checkpoint))
     cfg, opened = given_config(None if config is None else os.fspath(config), options)
     # The caller's own scope and random numbers stay as they were.
-    with DefaultScope.overwrite_default_scope(task_of(cfg).scope), torch.random.fork_rng([]):
+    scope = DefaultScope.overwrite_default_scope(task_of(cfg).scope)
+    with scope, torch.random.fork_rng([]), only_our_warnings():
         return Model(load_trained(prepare(cfg, options, opened), where))
 
 
@@ -52,7 +54,7 @@ class Model:
                 "Set test_dataloader.dataset.metainfo.classes."
             )
         if trained.cfg.get("channels_last"):
-            make_channels_last(trained.model, self.device.type, quietly=True)
+            make_channels_last(trained.model, self.device.type)
 
     @property
     def classes(self) -> tuple[str, ...]:

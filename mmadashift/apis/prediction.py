@@ -16,6 +16,7 @@ from mmengine.registry import DefaultScope
 from numpy.typing import NDArray
 
 from ..datasets.locations import dataset_configs, type_name
+from ..engine.terminal import only_our_warnings
 from ..errors import InputError
 from ..tasks.base import PIXELS_AT_ONCE
 from ..tasks.results.base import Result
@@ -130,16 +131,22 @@ class Predictor:
     ) -> Iterator[Result | InputError]:
         """Empties `waiting` as it goes, so that a large image is freed once it has been used."""
         while waiting:
-            if isinstance(first := waiting[0], _Job) and first.outcome is None:
-                self._run(_same_shape(waiting, first), score_thr)
-            del waiting[0]
-            outcome = first.outcome if isinstance(first, _Job) else first
-            assert outcome is not None
-            yield outcome
+            yield self._take_first(waiting, score_thr)
+
+    def _take_first(
+        self, waiting: list[_Job | InputError], score_thr: float | None
+    ) -> Result | InputError:
+        if isinstance(first := waiting[0], _Job) and first.outcome is None:
+            self._run(_same_shape(waiting, first), score_thr)
+        del waiting[0]
+        outcome = first.outcome if isinstance(first, _Job) else first
+        assert outcome is not None
+        return outcome
 
     def _run(self, jobs: list[_Job], score_thr: float | None) -> None:
+        scope = DefaultScope.overwrite_default_scope(self.task.scope)
         try:
-            with torch.no_grad(), DefaultScope.overwrite_default_scope(self.task.scope):
+            with scope, torch.no_grad(), only_our_warnings():
                 samples = self.model.test_step(pseudo_collate([job.packed for job in jobs]))
         except (AssertionError, RuntimeError) as error:
             for job in jobs:

@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..files import require_replaceable, write_text, writing
 from ..progress import progress
 from ..tasks.base import Task
+from ..tasks.results.base import Result
 from .inputs import Input
 from .model import Model
 from .pictures import DRAWN, save_picture
@@ -47,12 +48,7 @@ def write_results(
     images = [each for each in inputs if not each.is_video]
     outcomes = model.attempts((each.file for each in images), batch_size=batch_size)
     for image in progress(images, "Predicting", unit="image"):
-        if isinstance(result := next(outcomes), InputError):
-            yield result
-            continue
-        write_text(Path(f"{image.stem}.json"), json.dumps(result.to_files(image.stem), indent=2))
-        save_picture(result.draw(score_thr), image.stem)
-        yield Written(image, result.summary(score_thr))
+        yield _write_image(next(outcomes), image, score_thr)
     for video in (each for each in inputs if each.is_video):
         try:
             yield _write_video(model, video, score_thr, batch_size)
@@ -60,6 +56,16 @@ def write_results(
             if isinstance(error.__cause__, OSError):
                 raise
             yield error
+
+
+def _write_image(
+    result: Result | InputError, given: Input, score_thr: float
+) -> Written | InputError:
+    if isinstance(result, InputError):
+        return result
+    write_text(Path(f"{given.stem}.json"), json.dumps(result.to_files(given.stem), indent=2))
+    save_picture(result.draw(score_thr), given.stem)
+    return Written(given, result.summary(score_thr))
 
 
 def _write_video(model: Model, given: Input, score_thr: float, batch_size: int | None) -> Written:

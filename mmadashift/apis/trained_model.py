@@ -34,7 +34,7 @@ def load_trained(prepared: Prepared, device: torch.device) -> TrainedModel:
     for note in cfg.pop("notes_for_log", []):
         logging.getLogger("mmadashift").info(note)
     model = build_model(cfg)
-    load_model(model, start.weights, start.source, trained=True, quietly=True)
+    load_model(model, start.weights, start.source, trained=True)
     meta = start.checkpoint["meta"].get("dataset_meta") or {}
     if not meta and (datasets := dataset_configs(cfg, "test")):
         meta = describe_dataset(datasets[0]).metainfo

@@ -72,9 +72,7 @@ def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
     return renamed
 
 
-def load_model(
-    model: nn.Module, weights: Weights, source: str | None, *, trained: bool, quietly: bool = False
-) -> None:
+def load_model(model: nn.Module, weights: Weights, source: str | None, *, trained: bool) -> None:
     """Load a whole model: all of it if `trained`, otherwise what fits, as a start for training."""
     backbone, own = backbone_of(model), model.state_dict()
     weights = as_whole_model(model, weights)
@@ -119,8 +117,7 @@ def load_model(
                 f"It has no weights for {abridge(missing)}. "
                 "Give the checkpoint of a whole model trained with this config."
             )
-    if not quietly:
-        _log_unloaded(source, missing, _site_prefixes(model.named_modules()))
+    _log_unloaded(source, missing, _site_prefixes(model.named_modules()))
 
 
 def refuse_foreign_layers(model: nn.Module, weights: Weights) -> None:

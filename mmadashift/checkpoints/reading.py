@@ -36,7 +36,7 @@ def read_checkpoint(source: str | None, map_location: Any = "cpu") -> dict[str, 
     source = require_source(source)
     try:
         with allowing_containers():
-            content = CheckpointLoader.load_checkpoint(source, map_location)
+            content = CheckpointLoader.load_checkpoint(source, map_location, "silent")
     except InputError:
         raise
     except ModuleNotFoundError as error:

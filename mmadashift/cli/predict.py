@@ -2,9 +2,12 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..apis.inputs import find_inputs
+import torch
+
+from ..apis.inputs import Input, find_inputs
 from ..apis.model import Model
 from ..apis.result_files import fault_of, require_free_names, write_results
 from ..apis.trained_model import load_trained, usable_device
@@ -57,18 +60,23 @@ def run(args: argparse.Namespace) -> None:
     for error in errors:
         say(f"error: {error}", sys.stderr)
     written = 0
-    with prepared_for(Purpose.PREDICT, args) as prepared:
-        require_free_names(inputs, prepared.task)
-        model = Model(load_trained(prepared, device))
-        for outcome in write_results(model, inputs, args.score_thr, args.batch_size):
-            if isinstance(outcome, InputError):
-                errors.append(outcome)
-                say(f"error: {outcome}", sys.stderr)
-                continue
-            written += 1
-            if len(inputs) <= _MOST_LINES:
-                say(f"{outcome.input.file}: {outcome.summary}")
+    model = _load(args, inputs, device)
+    for outcome in write_results(model, inputs, args.score_thr, args.batch_size):
+        if isinstance(outcome, InputError):
+            errors.append(outcome)
+            say(f"error: {outcome}", sys.stderr)
+            continue
+        written += 1
+        if len(inputs) <= _MOST_LINES:
+            say(f"{outcome.input.file}: {outcome.summary}")
     if written:
         say(f"Wrote the results of {written:,} file{'s' * (written > 1)} into {args.out_dir}")
     if errors:
         raise InputError(f"{len(errors):,} of {written + len(errors):,} inputs failed; see above.")
+
+
+def _load(args: argparse.Namespace, inputs: Sequence[Input], device: torch.device) -> Model:
+    """Apart, so that the checkpoint's copy of the weights is freed."""
+    with prepared_for(Purpose.PREDICT, args) as prepared:
+        require_free_names(inputs, prepared.task)
+        return Model(load_trained(prepared, device))

@@ -16,6 +16,8 @@ _MOST_WORKERS = 4
 def description_in(meta: Mapping[str, Any]) -> dict[str, Any]:
     """A checked one. Files of the releases up to 0.3.0 have the text of their config instead."""
     ours = meta.get("mmadashift", {})
+    if reason := ours.get("undescribed"):
+        raise InputError(str(reason))
     description = ours.get("description")
     if description is None and isinstance(meta.get("cfg"), str):
         description = describe_config_text(meta["cfg"])
@@ -44,10 +46,12 @@ def config_from(meta: Mapping[str, Any], source: str) -> Config:
     for metric in (each for each in metrics if each["type"] == "CocoMetric"):
         metric["ann_file"] = f"data/{words.COCO_ANNOTATIONS}"
     chosen = meta.get("mmadashift", {}).get("chosen", {})
-    classes = (meta.get("dataset_meta") or {}).get("classes")
+    classes = [str(name).strip() for name in (meta.get("dataset_meta") or {}).get("classes") or ()]
     # Data with further classes is refused, unless the run itself had picked some out by name.
-    if classes and (chosen.get("classes_by_name") or not chosen.get("classes_from_data")):
-        dataset["metainfo"] = dict(classes=tuple(str(name).strip() for name in classes))
+    is_named = chosen.get("classes_by_name") or not chosen.get("classes_from_data")
+    # ImageNet's own list has a name twice, which no config may.
+    if classes and is_named and len(set(classes)) == len(classes):
+        dataset["metainfo"] = dict(classes=tuple(classes))
     content = dict(
         default_scope=description["scope"],
         model=description["model"],

@@ -5,6 +5,8 @@ evaluate text. So text is allowed only under the options listed here, which were
 the pinned versions of the libraries.
 """
 
+from collections.abc import Collection
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -15,12 +17,14 @@ SCOPES = ("mmdet", "mmseg", "mmpretrain")
 # Their values name a registered class.
 TYPE_OPTIONS = _words("type stock_type shift gate")
 # Values of those options that no registry has, by the option that holds them.
-PLAIN_TYPES = {
+PLAIN_TYPES: dict[str, Collection[str]] = {
     "gate": ("sigmoid", "gelu", "mish", "tanh"),
     "nms.type": ("nms", "soft_nms"),
     "dqs_cfg.type": ("nms",),
     "adapt_cfg.type": ("dilation", "offset"),
-    "roi_layer.type": ("RoIAlign", "RoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack"),
+    "roi_layer.type": _words(
+        "DeformRoIPoolPack ModulatedDeformRoIPoolPack RoIAlign RoIPool SimpleRoIAlign"
+    ),
 }
 # How the options end whose classes are in the registry TASK_UTILS, and not in MODELS.
 TASK_UTIL_ENDINGS = ("assigner", "calculator", "coder", "cost", "costs", "generator", "sampler")

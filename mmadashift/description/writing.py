@@ -31,12 +31,10 @@ def describe(cfg: Config) -> dict[str, Any]:
     dataset: Mapping[str, Any] = next(iter(dataset_configs(cfg, split)), {})
     outside = {key: cfg[key] for key in ["data_preprocessor"] if cfg.get(key)}
     model = cfg.get("model")
-    if isinstance(model, Mapping):
-        model = {key: value for key, value in {**outside, **model}.items() if key != "train_cfg"}
     return _without_sources(
         dict(
             scope=cfg.get("default_scope"),
-            model=model,
+            model={**outside, **model} if isinstance(model, Mapping) else None,
             pipeline=list(dataset.get("pipeline") or ()),
             channels_last=bool(cfg.get("channels_last")),
             scoring=_scoring(cfg, split, dataset),
@@ -102,10 +100,13 @@ def _without_sources(node: Any) -> Any:
     kept = {
         key: _without_sources(value)
         for key, value in node.items()
-        if key not in (*words.SOURCE_OPTIONS, "_delete_")
-        # A loss's file of weights matters in training alone.
-        and not (key == "class_weight" and isinstance(value, str))
+        if key not in (*words.SOURCE_OPTIONS, "_delete_") and not _is_for_training(key, value)
     }
     if any(str(node.get(key)).endswith(words.TIMM_TYPES) for key in ("type", "stock_type")):
         kept["pretrained"] = False
     return kept
+
+
+def _is_for_training(option: str, value: Any) -> bool:
+    """Mixup and its like, and a loss's file of class weights."""
+    return option == "augments" or (option == "class_weight" and isinstance(value, str))

@@ -20,12 +20,12 @@ def suits_channels_last(model: nn.Module, device: str) -> bool:
     )
 
 
-def make_channels_last(model: nn.Module, device: str, *, quietly: bool = False) -> None:
+def make_channels_last(model: nn.Module, device: str) -> None:
     if suits_channels_last(model, device):
         # Module.to would refuse a model that also has weights of five dimensions.
         for conv in (each for each in model.modules() if isinstance(each, nn.Conv2d)):
             conv.to(memory_format=torch.channels_last)
-    elif not quietly:
+    else:
         logging.getLogger("mmadashift").info(
             "The model stays NCHW: on a CPU, torch fails on so narrow a one in channels-last."
         )

@@ -80,6 +80,8 @@ class AdaShiftRunner(Runner):
     _repeatability: RepeatabilityHook | None = None
     _rate_factor = 1.0
     _description: dict[str, Any] | None = None
+    # Why there is none.
+    _undescribed = ""
     # These are set when training starts.
     rate_in_words = ""
     resumption: Resumption | None = None
@@ -215,7 +217,7 @@ class AdaShiftRunner(Runner):
         try:
             self.needs_config_to_predict = bool(check(self._description))
         except InputError as error:
-            self._description = None
+            self._description, self._undescribed = None, str(error)
             logger.info(f"This run's checkpoints will need its config: {error}.")
 
     def _maybe_compile(self, target: str) -> None:
@@ -265,6 +267,8 @@ class AdaShiftRunner(Runner):
         meta["mmadashift"] = dict(format=FORMAT_VERSION, version=__version__, act_cfg=activation)
         if self._description:
             meta["mmadashift"]["description"] = self._description
+        elif self._undescribed:
+            meta["mmadashift"]["undescribed"] = self._undescribed
         if chosen := self.cfg.get("chosen"):
             meta["mmadashift"]["chosen"] = dict(chosen)
         if (norms_learn := self._norms_learn()) is not None:

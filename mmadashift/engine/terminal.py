@@ -61,3 +61,18 @@ def logging_library_warnings() -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = stock
+
+
+@contextmanager
+def only_our_warnings() -> Iterator[None]:
+    """For work inside a user's program, whose output is its own."""
+    logger = logging.getLogger("mmadashift")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        with warnings.catch_warnings():
+            # These are about the libraries' own code.
+            warnings.filterwarnings("ignore", module=r"(torch|mm(cv|det|engine|pretrain|seg))\.")
+            yield
+    finally:
+        logger.setLevel(level)

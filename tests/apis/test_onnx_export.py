@@ -1,17 +1,20 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmengine.registry import init_default_scope
+from PIL import Image
 
+import mmadashift
 from mmadashift import Activation, AdaShift
 from mmadashift.activations.schemes import SCHEMES
-from mmadashift.apis import onnx_export
+from mmadashift.apis.onnx.graph import Graph
 from mmadashift.backbones.building import build_model
 from mmadashift.files import write_text
 
-from ..sampling import slow_except
+from ..sampling import slow, slow_except
 from ..stock import stock_config
 from ..tiny import run
 
@@ -23,7 +26,7 @@ CONVNEXT = dict(
 )
 
 
-def export(cfg):
+def export(cfg, *flags):
     """With activations moved off their initial values, at which many terms vanish."""
     init_default_scope(cfg.default_scope)
     model = build_model(cfg)
@@ -35,7 +38,7 @@ def export(cfg):
     model.eval()
     cfg.dump("model.py")
     torch.save(model.state_dict(), "model.pth")
-    return model, run("export", "model.py", "model.pth", "model.onnx", "--size", 96, 128)
+    return model, run("export", "model.py", "model.pth", "model.onnx", "--size", 96, 128, *flags)
 
 
 def onnx_outputs(images):
@@ -73,9 +76,10 @@ def test_the_segmentor_gives_logits_for_each_pixel(scheme, projects):
     assert facts["mean"] == pytest.approx(cfg.model.data_preprocessor.mean)
 
 
-@pytest.mark.parametrize("scheme", ["adashift-b", "adashift-hyb"])
+@pytest.mark.parametrize("scheme", ["adashift-b", slow("adashift-hyb")])
 def test_retinanet_gives_its_raw_outputs(scheme, projects):
-    model, status = export(projects["retinanet"].whole_config(**{"model.backbone.act_cfg": scheme}))
+    cfg = projects["retinanet"].whole_config(**{"model.backbone.act_cfg": scheme})
+    model, status = export(cfg, "--raw")
     assert status == 0
     images = torch.randn(1, 3, 203, 131)
     scores, boxes = model(images)
@@ -84,11 +88,9 @@ def test_retinanet_gives_its_raw_outputs(scheme, projects):
 
 def test_a_file_that_differs_is_not_written(projects, monkeypatch, capsys):
     # A trace that took its own height for a constant.
-    named = onnx_export._RawOutputs.named
+    outputs = Graph.raw_outputs
     monkeypatch.setattr(
-        onnx_export._RawOutputs,
-        "named",
-        lambda self, x: dict(logits=named(self, x)["logits"] + int(x.shape[2])),
+        Graph, "raw_outputs", lambda self, x: dict(y=outputs(self, x)["logits"] + int(x.shape[2]))
     )
     write_text(Path("model.onnx"), "earlier")
     assert export(projects["imagenet"].whole_config())[1] == 1
@@ -102,3 +104,18 @@ def test_a_file_that_differs_is_not_written(projects, monkeypatch, capsys):
 def test_a_model_that_cannot_export_is_named(name, message, projects, tmp_path, capsys):
     assert export(stock_config(name, projects, tmp_path)[0])[1] == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_resize_rule_of_a_classifier_gives_its_scores(projects):
+    project = projects["imagenet"]
+    assert run("export", project.checkpoint, "model.onnx") == 0
+    facts = {p.key: json.loads(p.value) for p in onnx.load("model.onnx").metadata_props}
+    rule = dict(mode="short_side", short_side=256, interpolation="bicubic", library="pillow")
+    assert facts["resize"] == dict(rule, crop_width=224, crop_height=224)
+    image = Image.open(project.val_images[0]).resize((341, 256), Image.BICUBIC)
+    pixels = (np.asarray(image)[16:240, 58:282] - np.array(facts["mean"])) / facts["std"]
+    (logits,) = onnx_outputs(torch.tensor(pixels).permute(2, 0, 1)[None].float())
+    best = mmadashift.load(project.checkpoint).predict(project.val_images[0]).top_classes
+    assert logits[0].softmax(0).topk(5).values.tolist() == pytest.approx(
+        [each.score for each in best], rel=1e-4
+    )

@@ -27,8 +27,8 @@ def last_record(path):
     return json.loads(path.read_text().splitlines()[-1])
 
 
-def test_test_repeats_the_last_validation_and_draws_every_image(project):
-    assert project.test(project.checkpoint, "--show-dir", "shown") == 0
+def test_a_checkpoint_alone_repeats_the_last_validation_and_draws_every_image(project):
+    assert run("test", project.checkpoint, *project.arguments("test"), "--show-dir", "shown") == 0
     tested = last_record(next(Path("test").glob("*/*.json")))
     validated = last_record(next(project.checkpoint.parent.glob("*/vis_data/scalars.json")))
     for name in METRICS[project.task]:
@@ -110,11 +110,11 @@ def test_class_names_stay_text(projects):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["absent.jpg"], "no image or folder at absent.jpg"),
+        (["absent.jpg"], "no image, video or folder at absent.jpg"),
         (["empty"], "holds no images"),
         (["text.jpg"], "text.jpg is damaged"),
         (["text.jpg", "--out-dir", "."], "Choose another --out-dir"),
-        (["text.jpg", "--device", "gpu"], "Cannot use --device gpu"),
+        (["text.jpg", "--device", "gpu"], "Cannot use the device gpu"),
     ],
 )
 def test_bad_input_is_named(projects, capsys, arguments, message):

@@ -29,7 +29,7 @@ def test_a_config_in_its_own_work_folder_is_kept(projects, capsys):
         assert run("train", mine, *project.arguments("exp1"), *flags) == 0
     assert mine.read_text() == project.config.read_text()
     assert sorted(path.name for path in mine.parent.glob("*.py")) == ["my-2.py", "my.py"]
-    assert "predict exp1/my-2.py" in capsys.readouterr().out
+    assert "predict exp1/best" in capsys.readouterr().out
 
 
 def test_a_folder_has_one_run_and_the_lock_dies_with_it(projects, capsys):
@@ -103,3 +103,13 @@ def test_a_file_in_the_place_of_a_folder_is_named(projects, capsys, command, fol
     Path("file").write_text("mine")
     assert run(command, *arguments, folder) == 1
     assert "error: file is a file, and a folder is needed" in capsys.readouterr().err
+
+
+def test_best_pth_is_the_best_checkpoint_unless_it_is_the_users(projects):
+    project = projects["imagenet"]
+    (best,) = project.checkpoint.parent.glob("best_*.pth")
+    assert best.with_name("best.pth").samefile(best)
+    Path("work").mkdir()
+    Path("work/best.pth").write_text("mine")
+    assert project.train("--epochs", 1) == 0
+    assert Path("work/best.pth").read_text() == "mine"

@@ -7,7 +7,7 @@ from mmengine.registry import init_default_scope
 from PIL import Image
 from torch.nn import functional
 
-from mmadashift import AdaShiftResNet
+from mmadashift import AdaShiftB, AdaShiftResNet
 from mmadashift.analysis.visualization import figures
 from mmadashift.analysis.visualization.watching import choose_layers, observe
 from mmadashift.backbones.building import build_model
@@ -24,7 +24,7 @@ def test_each_task_draws_on_the_image_that_the_network_saw(project, monkeypatch)
     Image.new("RGB", (120, 60), (200, 100, 30)).save("photo.png")
     shown, draw = [], figures.draw_layer
     monkeypatch.setattr(figures, "draw_layer", lambda *given: shown.append(given) or draw(*given))
-    arguments = [project.config, project.checkpoint, "photo.png", "--layers", "layer2.0.act3"]
+    arguments = [project.checkpoint, "photo.png", "--layers", "layer2.0.act3"]
     assert run("visualize", *arguments) == 0
     assert written() == ["backbone.layer2.0.act3.png"]
     np.testing.assert_array_equal(shown[0][2][10, 10], [200, 100, 30])
@@ -65,3 +65,19 @@ def test_a_wrong_layer_or_image_is_named(projects, capsys):
     assert "Did you mean 'backbone.layer2.0.act3'?" in capsys.readouterr().err
     assert run(*arguments, "none.png") == 1
     assert "no image at none.png" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("gain", [0.01, 0.3])
+def test_the_shift_is_drawn_for_each_channel_on_one_scale_beside_the_curve_without_it(gain):
+    layer, x = AdaShiftB(6, initial_gain=gain), torch.randn(1, 6, 5, 5)
+    with torch.no_grad():
+        seen = observe(dict(layer=layer), lambda: layer(x))["layer"]
+    figure = figures.draw_layer("", seen, np.zeros((5, 5, 3), np.uint8))
+    bars, curves = figure.subfigs[1].axes
+    shifts = gain * functional.layer_norm(x.mean((0, 2, 3)), (6,), eps=1e-6)
+    assert bars.get_ylim() == (-1, 1)
+    heights = sum(each.get_data().values for each in bars.patches)
+    np.testing.assert_allclose(heights, shifts, atol=1e-6)
+    for line, shift in zip(curves.lines, (shifts.max(), shifts.min(), 0), strict=True):
+        t, y = torch.tensor(line.get_xydata()).T
+        torch.testing.assert_close(y, t * torch.sigmoid(t + shift), atol=1e-6, rtol=0)

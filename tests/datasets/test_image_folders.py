@@ -190,7 +190,7 @@ def test_a_large_image_is_segmented_small_and_reported_at_its_own_size(
     small.save("small.png")
     small.resize((small.width * 2, small.height * 2), Image.NEAREST).save("large.png")
     monkeypatch.setattr(
-        "mmadashift.tasks.segmentation.task.MAX_PIXELS_AT_ONCE", small.width * small.height
+        "mmadashift.tasks.segmentation.task.PIXELS_AT_ONCE", small.width * small.height
     )
     assert run("predict", project.config, project.checkpoint, "small.png", "large.png") == 0
     assert "large.png is processed at 120×48" in capsys.readouterr().out

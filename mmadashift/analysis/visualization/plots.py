@@ -16,8 +16,8 @@ from .watching import Observation
 _GRID_COLUMNS, _GRID_CHANNELS = 8, 32
 _DETAILED_CHANNELS = 4
 _POINTS_PER_CURVE = 2000
-# The same in every picture, so that a small shift looks small. It opens the gate from 12% to 88%.
-SHIFT_LIMIT = 2.0
+# The same in every picture, so that a small shift looks small. It opens the gate at 0 to 73%.
+SHIFT_LIMIT = 1.0
 _LOWER, _HIGHER = "#0072b2", "#d55e00"
 
 
@@ -81,7 +81,7 @@ def _draw_shifts(strip: Any, seen: Observation) -> None:
     bars.stairs(low.clamp(max=0), edges, fill=True, color=_LOWER)
     for beyond, sign, marker in ((high > SHIFT_LIMIT, 1, "k^"), (low < -SHIFT_LIMIT, -1, "kv")):
         places = channels[beyond.numpy()]
-        bars.plot(places, [sign * SHIFT_LIMIT] * len(places), marker, markersize=4, clip_on=False)
+        bars.plot(places, [0.97 * sign * SHIFT_LIMIT] * len(places), marker, markersize=4)
     bars.axhline(0, color="#666666", linewidth=0.5)
     bars.set(xlim=edges[[0, -1]], ylim=(-SHIFT_LIMIT, SHIFT_LIMIT), xlabel="Channel", ylabel="Δ")
     bars.xaxis.set_major_locator(MaxNLocator(integer=True))

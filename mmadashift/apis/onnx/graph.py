@@ -20,7 +20,7 @@ class Graph(nn.Module):
         super().__init__()
         self.model, self.task = trained.model, trained.task
         self.task.require_exportable(self.model)
-        self.channels = next(m for m in self.modules() if isinstance(m, nn.Conv2d)).in_channels
+        self.channels = trained.cfg.model.get("backbone", {}).get("in_channels", 3)
         self.decoder = None if raw else self.task.decoder(self.model)
         self.padding = padding_of(trained) if self.decoder else Padding()
         # What the sides of the network's input must be a multiple of.

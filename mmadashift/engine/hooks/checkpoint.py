@@ -1,6 +1,8 @@
 """mmengine's checkpoint hook, except that nothing is deleted until its successor is whole."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +88,8 @@ class SafeCheckpointHook(CheckpointHook):
         pairs = list(zip(before.values(), new, strict=True))
         paths = [better or old for old, better in pairs]
         self._swap_best_paths(dict(zip(self.key_indicators, paths, strict=True)))
+        if paths[0] and is_main_process():
+            _point_to(Path(self.out_dir, Path(paths[0]).name))
         # A copied work folder's checkpoint still names the files of the original.
         replaced = [old for old, better in pairs if old and better and old != better]
         self._remove([self.file_backend.join_path(self.out_dir, Path(p).name) for p in replaced])
@@ -106,6 +110,18 @@ class SafeCheckpointHook(CheckpointHook):
         for path in paths if is_main_process() else ():
             if self.file_backend.isfile(path):
                 self.file_backend.remove(path)
+
+
+def _point_to(best: Path) -> None:
+    """Give the best checkpoint a name that scripts can rely on, unless a user's file has it."""
+    link = best.with_name("best.pth")
+    is_ours = link.is_symlink() and str(link.readlink()).startswith("best_")
+    if not best.is_file() or (os.path.lexists(link) and not is_ours):
+        return
+    # Not every file system has links, and the checkpoint itself is what counts.
+    with suppress(OSError):
+        link.unlink(missing_ok=True)
+        link.symlink_to(best.name)
 
 
 class PlainContentHook(Hook):

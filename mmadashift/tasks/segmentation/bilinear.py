@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 # Of the head's joined levels, in a prediction.
-_VALUES_AT_ONCE = 2**25
+_VALUES_AT_ONCE = 2**24
 
 
 def _contributions(before: int, after: int, align_corners: bool, like: Tensor) -> Tensor:
