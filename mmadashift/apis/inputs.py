@@ -37,6 +37,8 @@ def find_inputs(names: Sequence[str], out_dir: Path) -> tuple[list[Input], list[
                 found.setdefault(file.absolute(), (file, relative))
         except InputError as error:
             errors.append(error)
+        except OSError as error:
+            errors.append(InputError(f"Cannot list {name}: {error}"))
     if out_dir.resolve() in {folder.resolve() for folder in {file.parent for file in found}}:
         raise InputError(
             f"{out_dir} holds the input images, and results could overwrite files there. "

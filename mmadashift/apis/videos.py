@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..files import writing
 
-VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv")
+VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
 _USUAL_RATE = 25.0
 # Some formats only estimate their number of frames.
 _LEAST_SHARE_OF_FRAMES = 0.9
@@ -52,14 +53,25 @@ class Video:
 
     @contextmanager
     def _opened(self) -> Iterator[cv2.VideoCapture]:
-        with _quietly():
-            # FFmpeg takes a relative name with a colon for an address.
-            capture = cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
+        with _quietly(), _name_for_opencv(self.path) as name:
+            capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
         try:
             capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
             yield capture
         finally:
             capture.release()
+
+
+@contextmanager
+def _name_for_opencv(path: Path) -> Iterator[str]:
+    """It takes a relative name with a colon for an address, and crashes on one that is no UTF-8."""
+    name = str(path.absolute())
+    if name.encode(errors="replace").decode() == name:
+        yield name
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, f"video{path.suffix}")).symlink_to(name)
+        yield str(link)
 
 
 @contextmanager
@@ -87,17 +99,17 @@ def writing_video(target: Path, rate: float) -> Iterator[Callable[[NDArray[np.ui
         even = np.pad(rgb, [(0, side % 2) for side in rgb.shape[:2]] + [(0, 0)], mode="edge")
         if not count:
             codec = cv2.VideoWriter.fourcc(*"mp4v")
-            writer.open(str(partial.absolute()), cv2.CAP_FFMPEG, codec, rate, even.shape[1::-1])
+            writer.open(name, cv2.CAP_FFMPEG, codec, rate, even.shape[1::-1])
         if not writer.isOpened():
             raise OSError("OpenCV cannot encode it")
         writer.write(cv2.cvtColor(even, cv2.COLOR_RGB2BGR))
         count += 1
 
-    with writing(target, keeps_suffix=True) as partial:
+    with writing(target, keeps_suffix=True) as partial, _name_for_opencv(partial) as name:
         try:
             yield add
         finally:
             writer.release()
         # OpenCV says nothing of a frame that it could not write.
-        if cv2.VideoCapture(str(partial.absolute())).get(cv2.CAP_PROP_FRAME_COUNT) != count:
+        if cv2.VideoCapture(name).get(cv2.CAP_PROP_FRAME_COUNT) != count:
             raise OSError("frames are missing. The disk may be full")

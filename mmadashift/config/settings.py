@@ -37,7 +37,9 @@ def apply_settings(cfg: Config, options: Options) -> None:
 
 def set_image_size(cfg: Config, options: Options, task: Task, start: Start) -> None:
     """A trained model keeps the size of its run."""
-    if size := options.image_size or start.chosen.get("image_size"):
+    size = options.image_size or start.chosen.get("image_size")
+    # A checkpoint's own config has been resized already.
+    if size and (options.image_size or size != cfg.get("chosen", {}).get("image_size")):
         task.set_image_size(cfg, size)
         remember(cfg, image_size=size)
 

@@ -56,6 +56,7 @@ def config_from(meta: Mapping[str, Any], source: str) -> Config:
         default_scope=description["scope"],
         model=description["model"],
         channels_last=bool(description["channels_last"]),
+        chosen={key: chosen[key] for key in ["image_size"] if key in chosen},
         randomness=dict(seed=0),
         test_cfg={},
         test_evaluator=metrics,

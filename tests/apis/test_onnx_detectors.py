@@ -10,7 +10,7 @@ import pytest
 import torch
 from matplotlib import cbook
 from mmengine.config import Config
-from PIL import Image
+from PIL import Image, ImageOps
 
 import mmadashift
 from mmadashift.backbones.building import build_model
@@ -25,6 +25,7 @@ from ..tiny import onnx_example, read_shipped, run
 onnxruntime = pytest.importorskip("onnxruntime")
 
 PHOTO = Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)).convert("RGB")
+AREAS = [(0, 0, 512, 600), (13, 100, 500, 391), (200, 90, 301, 400)]
 DETECTORS = dict(
     retinanet="retinanet_adashift_b",
     fcos="mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py",
@@ -53,14 +54,15 @@ def write_detector(name):
     cfg.model.bbox_head.num_classes = 3
     cfg = prepare(cfg, Options(Purpose.BUILD, activation="adashift-b", image_size=160)).cfg
     model = build_model(cfg)
-    pixels = torch.tensor(np.asarray(PHOTO.resize((160, 160)))).permute(2, 0, 1)
-    # As the pipelines pad.
-    pixels[:, :, 80:] = 114
+    # As the pipelines resize and pad.
+    square = dict(size=(160, 160), color=(114,) * 3, centering=(0, 0))
+    crops = [np.array(ImageOps.pad(PHOTO.crop(area), **square))[..., ::-1] for area in AREAS]
+    pixels = [torch.tensor(each.copy()).permute(2, 0, 1) for each in crops]
     for path, module in model.eval().named_modules():
         if isinstance(module, torch.nn.Conv2d):
             module.register_forward_hook(partial(standardise, 1.0 if "reg" in path else -1.0))
     with torch.no_grad():
-        model(model.data_preprocessor(dict(inputs=[pixels]))["inputs"])
+        model(model.data_preprocessor(dict(inputs=pixels))["inputs"])
     Config(cfg.to_dict()).dump("detector.py")
     meta = dict(dataset_meta=dict(classes=("a", "b", "c")))
     torch.save(dict(meta=meta, state_dict=model.state_dict()), "weights.pth")
@@ -82,7 +84,7 @@ def test_the_example_gives_the_boxes_of_predict_on_a_photograph(name):
     assert run("publish", *write_detector(name), "hub/") == 0
     assert run("export", "hub/model.safetensors", "detector.onnx", "--size", 96, 128) == 0
     model = mmadashift.load("hub/model.safetensors", "cpu")
-    for area in [(0, 0, 512, 600), (13, 100, 500, 391), (200, 90, 301, 400)]:
+    for area in AREAS:
         PHOTO.crop(area).save("photo.jpg")
         exec(onnx_example(), found := {})
         expected = model.predict("photo.jpg")

@@ -61,10 +61,13 @@ def test_a_stock_model_trains_tests_predicts_and_repeats(name, projects, tmp_pat
         ]:
             assert torch.equal(weights[f"backbone.{key}"], start[key]) != moves, key
 
-    assert run("test", "stock.py", checkpoint, *scheme, "--work-dir", "work") == 0
+    shown = ["--show-dir", "shown"]
+    assert run("test", "stock.py", checkpoint, *scheme, "--work-dir", "work", *shown) == 0
     assert run("predict", "stock.py", checkpoint, project.val_images[0], *scheme) == 0
     result = json.loads(next(Path("predictions").glob("*.json")).read_text())
     assert result.get("detections") or result.get("classes") or result.get("top_classes")
+    assert run("predict", checkpoint, project.val_images[0], "--out-dir", "alone") == 0
+    assert json.loads(next(Path("alone").glob("*.json")).read_text()) == result
     if name == "mask_rcnn":
         assert coco_masks.decode(result["detections"][0]["mask"]).shape == (128, 128)
     # Without the option the model is the stock one, which these weights are not for.

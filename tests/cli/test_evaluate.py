@@ -10,6 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
+from mmadashift.description.writing import describe
+
 from ..tiny import run
 
 METRICS = dict(
@@ -122,3 +124,27 @@ def test_bad_input_is_named(projects, capsys, arguments, message):
     Path("text.jpg").write_text("not an image")
     assert predict(projects["imagenet"], *arguments) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_checkpoint_alone_ignores_the_classes_that_its_run_left_out(projects, capsys):
+    project = projects["retinanet"]
+    options = [
+        f"{s}_dataloader.dataset.metainfo.classes=[square]" for s in ("train", "val", "test")
+    ]
+    options += ["model.bbox_head.num_classes=1", "train_cfg.max_epochs=1"]
+    assert project.train("--cfg-options", *options) == 0
+    capsys.readouterr()
+    assert run("test", "work/best.pth", *project.arguments("test")) == 0
+    assert "classes that the model lacks are ignored" in capsys.readouterr().out
+
+
+def test_labels_that_only_the_config_explains_get_no_score_without_it(projects, capsys):
+    project = projects["kitti_materials"]
+    checkpoint = torch.load(project.checkpoint)
+    cfg = project.whole_config()
+    cfg.test_dataloader.dataset.update(type="BaseSegDataset", reduce_zero_label=True)
+    checkpoint["meta"]["mmadashift"]["description"] = describe(cfg)
+    torch.save(checkpoint, "a.pth")
+    assert run("test", "a.pth", *project.arguments("test")) == 1
+    assert "Only the config of a.pth says how its labels are read" in capsys.readouterr().err
+    assert run("predict", "a.pth", project.val_images[0]) == 0

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import mmengine
 import numpy as np
 import pytest
 import torch
@@ -80,15 +81,23 @@ def test_one_command_trains_and_the_others_follow(name, capsys):
     held_out = Path("work/validation_split.txt").read_text().split()
     assert held_out
 
-    assert run("test", config, "work/epoch_1.pth", "--data-root", root, "--work-dir", "test") == 0
-    assert last_scores("test/*/*.json") == last_scores("work/*/vis_data/scalars.json") != {}
+    for folder, given in (("test", [config]), ("alone", [])):
+        assert run("test", *given, "work/best.pth", "--data-root", root, "--work-dir", folder) == 0
+        assert (
+            last_scores(f"{folder}/*/*.json") == last_scores("work/*/vis_data/scalars.json") != {}
+        )
     assert sorted(root.rglob("*")) == before
     # With no flags, it takes the classes and the size from the checkpoint.
     results = []
-    for given in (config, f"work/{config}"):
-        assert run("predict", given, "work/epoch_1.pth", root / held_out[0]) == 0
+    for given in ([config], [f"work/{config}"], []):
+        assert run("predict", *given, "work/epoch_1.pth", root / held_out[0]) == 0
         results.append(next(Path("predictions").glob("*.json")).read_text())
-    assert results[0] == results[1]
+    assert results[0] == results[1] == results[2]
+    for given in ([config], []):
+        flags = ["--image-size", 128, "--data-root", root, "--work-dir", f"large{len(given)}"]
+        assert run("test", *given, "work/best.pth", *flags, "--out", f"{len(given)}.pkl") == 0
+    shapes = [mmengine.load(f"{count}.pkl")[0]["img_shape"] for count in (0, 1)]
+    assert shapes[0] == shapes[1] and max(shapes[0]) >= 128
     assert any(f'"{each}"' in results[0] for each in classes)
 
 
@@ -121,6 +130,8 @@ def test_a_librarys_config_takes_them_too(name, like, projects, tmp_path):
     assert train("stock.py", root, "--batch-size", 3) == 0
     assert list(torch.load("work/epoch_1.pth")["meta"]["dataset_meta"]["classes"]) == classes
     assert run("test", "stock.py", "work/epoch_1.pth", "--data-root", root) == 0
+    assert run("test", "work/epoch_1.pth", "--data-root", root) == 0
+    assert last_scores("work_dirs/epoch_1/*/*.json") == last_scores("work_dirs/stock/*/*.json")
     assert run("predict", "stock.py", "work/epoch_1.pth", next(root.rglob("*.png"))) == 0
 
 
@@ -134,10 +145,11 @@ def test_data_of_other_classes_gets_no_score(name, capsys):
         write(root / "classes.txt", "wall\ncat")
     else:
         (root / "red").rename(root / "cat")
-    assert run("test", config, "work/epoch_1.pth", "--data-root", root) == 1
-    error = capsys.readouterr().err
-    assert f"model's classes: {', '.join(classes)}" in error
-    assert "cat" in error.partition("data's classes")[2]
+    for given in ([config], []):
+        assert run("test", *given, "work/epoch_1.pth", "--data-root", root) == 1
+        error = capsys.readouterr().err
+        assert f"model's classes: {', '.join(classes)}" in error
+        assert "cat" in error.partition("data's classes")[2]
 
 
 def test_a_config_of_other_classes_gets_no_score(projects, capsys):

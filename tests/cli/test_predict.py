@@ -1,6 +1,7 @@
 """`predict` on folders, patterns and videos."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -129,3 +130,11 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
     assert result.returncode == 0, result.stderr
     assert 1024 * int(result.stdout.split()[-1]) < 3e9
     assert Image.open("predictions/large_drawn.png").size == (12000, 9000)
+
+
+def test_a_video_whose_name_is_not_utf_8(projects):
+    project, name = projects["imagenet"], os.fsdecode(b"caf\xe9.avi")
+    write_video("clip.avi", project)
+    Path("clip.avi").rename(name)
+    assert run("predict", project.checkpoint, name, "--out-dir", name + "-results") == 0
+    assert len(next(Path().glob("*/*.jsonl")).read_text().splitlines()) == 6

@@ -32,7 +32,7 @@ def latest(work_dir="work"):
 
 
 def prediction(config, project, *options):
-    assert run("predict", config, latest(), project.val_images[0], *options) == 0
+    assert run("predict", *filter(None, [config]), latest(), project.val_images[0], *options) == 0
     return json.loads(next(Path("predictions").glob("*.json")).read_text())
 
 
@@ -53,6 +53,7 @@ def test_a_model_takes_a_step_predicts_and_reloads(name, projects, tmp_path, cap
     result = prediction("stock.py", project, *B)
     assert result.get("detections") or result.get("classes") or result.get("top_classes")
     assert prediction("work/stock.py", project) == result
+    assert prediction(None, project) == result
     assert run("predict", "stock.py", latest(), project.val_images[0]) == 1
     assert "as --activation" in capsys.readouterr().err
     assert run("predict", "stock.py", "start.pth", project.val_images[0], *B) == 1

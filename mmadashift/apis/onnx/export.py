@@ -104,7 +104,7 @@ def _trace(graph: Graph, images: Tensor, answers: list[str]) -> bytes:
                 opset_version=OPSET,
                 **options,
             )
-        except torch.onnx.errors.OnnxExporterError as error:
+        except RuntimeError as error:
             raise InputError(
                 f"Torch cannot export this model for any size: {str(error).splitlines()[0][:300]}"
             ) from error

@@ -1,5 +1,6 @@
 """mmengine's checkpoint hook, except that nothing is deleted until its successor is whole."""
 
+import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,8 @@ from ...checkpoints.work_dir import POINTER, RESUME_ADVICE
 from ...errors import InputError
 from ...files import replacing
 from ...tasks import USUAL_METRICS
+
+logger = logging.getLogger("mmadashift")
 
 
 class SafeCheckpointHook(CheckpointHook):
@@ -116,7 +119,10 @@ def _point_to(best: Path) -> None:
     """Give the best checkpoint a name that scripts can rely on, unless a user's file has it."""
     link = best.with_name("best.pth")
     is_ours = link.is_symlink() and str(link.readlink()).startswith("best_")
-    if not best.is_file() or (os.path.lexists(link) and not is_ours):
+    if not best.is_file():  # It is in an object store.
+        return
+    if os.path.lexists(link) and not is_ours:
+        logger.warning(f"{link} is not our link, so it stays as it is. The best is {best.name}.")
         return
     # Not every file system has links, and the checkpoint itself is what counts.
     with suppress(OSError):

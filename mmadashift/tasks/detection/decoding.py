@@ -27,7 +27,11 @@ class BoxDecoder:
         usual = YOLOXHead if self.is_yolox else BaseDenseHead
         overlap = dict(self.cfg.get("nms") or {})
         is_plain_nms = overlap.pop("type", "nms") == "nms" and overlap.keys() == {"iou_threshold"}
-        if not is_plain_nms or any(
+        # SSD's head has no such loss, and some losses bring their own activation.
+        has_plain_scores = hasattr(head, "loss_cls") and not hasattr(
+            head.loss_cls, "get_activation"
+        )
+        if not (is_plain_nms and has_plain_scores) or any(
             getattr(type(head), name) is not getattr(usual, name) for name in _DECODING_METHODS
         ):
             raise InputError(
@@ -52,9 +56,9 @@ class BoxDecoder:
         scores, order = scores[:, :count], order[:, :count]
         is_found = scores >= 0
         return (
-            torch.where(is_found[..., None], _rows(boxes, order), 0.0),
+            _only(is_found[..., None], _rows(boxes, order), 0),
             scores.clamp(min=0),
-            torch.where(is_found, labels.gather(1, order), -1),
+            _only(is_found, labels.gather(1, order), -1),
         )
 
     def trial_outputs(self, raw: Sequence[Tensor], draws: torch.Generator) -> list[Tensor]:
@@ -99,7 +103,7 @@ class BoxDecoder:
             is_kept = is_kept & ((boxes[..., 2:] - boxes[..., :2]).min(dim=2).values > least)
         for each in factor:
             scores = scores * _per_prior(each, 1)[..., 0].gather(1, places).sigmoid()
-        return boxes, torch.where(is_kept, scores, _DROPPED), labels
+        return boxes, _only(is_kept, scores), labels
 
     def _yolox_level(
         self, size: Tensor, priors: Tensor, logits: Tensor, deltas: Tensor, objectness: Tensor
@@ -107,12 +111,12 @@ class BoxDecoder:
         best, labels = _per_prior(logits, self.head.cls_out_channels).max(dim=2)
         scores = best.sigmoid() * _per_prior(objectness, 1)[..., 0].sigmoid()
         boxes = self.head._bbox_decode(priors, _per_prior(deltas, 4))
-        return boxes, torch.where(scores >= self.cfg.score_thr, scores, _DROPPED), labels
+        return boxes, _only(scores >= self.cfg.score_thr, scores), labels
 
     def _suppressed(self, boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
         """The scores, without those of boxes that overlap a better one of their class."""
         classes = torch.arange(self.head.num_classes, device=labels.device)[:, None]
-        by_class = torch.where(labels[:, None] == classes, scores[:, None], _DROPPED)
+        by_class = _only(labels[:, None] == classes, scores[:, None])
         kept = _Suppression.apply(boxes, by_class, self.iou_threshold)
         places, flat = kept[:, 0] * scores.shape[1] + kept[:, 2], scores.flatten()
         return torch.full_like(flat, _DROPPED).scatter(0, places, flat[places]).reshape_as(scores)
@@ -134,6 +138,11 @@ class _Suppression(torch.autograd.Function):
         settings = (torch.tensor([each]) for each in (2**31 - 1, iou_threshold, _DROPPED / 2))
         constants = (graph.op("Constant", value_t=each) for each in settings)
         return graph.op("NonMaxSuppression", boxes, scores, *constants)
+
+
+def _only(is_kept: Tensor, values: Tensor, otherwise: float = _DROPPED) -> Tensor:
+    # Torch 2.1 would export a bare number as float64.
+    return torch.where(is_kept, values, torch.tensor(otherwise, dtype=values.dtype))
 
 
 def _per_prior(output: Tensor, width: int) -> Tensor:

@@ -21,7 +21,7 @@ class Canvas:
         self.picture = Image.fromarray(rgb)
         self._pen = ImageDraw.Draw(self.picture)
         self._legend = legend
-        self._line = max(round(max(self.picture.size) / 400), 1)
+        self._line = max(round(max(self.picture.size) / 400), 2)
         self._text_size = max(round(max(self.picture.size) / 50), 10)
         self.caption_height = round(1.3 * self._text_size)
 

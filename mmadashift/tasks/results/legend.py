@@ -20,7 +20,7 @@ _GOLDEN_RATIO = 0.618034
 class Legend:
     def __init__(self, dataset_meta: Mapping[str, Any]) -> None:
         self.classes = tuple(map(str, dataset_meta.get("classes") or ()))
-        self._palette = dataset_meta.get("palette")
+        self._palette: Any = dataset_meta.get("palette")
         self._captions: dict[int, tuple[str, str]] = {}
         self._has_noted = False
 
@@ -36,8 +36,10 @@ class Legend:
     def colours(self) -> NDArray[np.uint8]:
         """A row of RGB for each class: the data set's own, or else hues that lie far apart."""
         count = len(self.classes)
-        if isinstance(self._palette, list | tuple | np.ndarray) and len(self._palette) >= count:
-            return np.array(self._palette[:count], np.uint8).reshape(count, 3)
+        # mmdet also takes the name of a palette, or one colour for all.
+        rows = self._palette[:count] if np.ndim(self._palette) == 2 else None
+        if rows is not None and np.shape(rows) == (count, 3):
+            return np.array(rows, np.uint8)
         hues = [
             colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.8, 1 - label % 3 / 6)
             for label in range(count)

@@ -83,7 +83,11 @@ class Segmentation(Task):
     def set_image_size(self, cfg: Config, size: int) -> None:
         """The side of the training crops. Where test images are resized, they follow it."""
         training, testing = sized_steps(cfg, "train"), sized_steps(cfg, "test")
-        if not (crop := size_option(training, "crop_size")):
+        # A checkpoint's own config has no training, but still pads to the size of its crops.
+        padded = (cfg.model.get("data_preprocessor") or {}).get("size")
+        if not (
+            crop := size_option(training, "crop_size") if cfg.get("train_dataloader") else padded
+        ):
             raise no_size_to_change(cfg)
         factor = size / sides_of(crop)[1]
         for split in SPLITS if testing else ():
