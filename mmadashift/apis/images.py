@@ -62,4 +62,5 @@ def _from_array(array: NDArray[Any]) -> NDArray[np.uint8]:
     if shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(f"The image has more than {MAX_PIXELS // 10**6} megapixels.")
     array = (array >> 8).astype(np.uint8) if array.dtype.itemsize == 2 else array
-    return np.ascontiguousarray(array.repeat(3, axis=2) if array.shape[2] == 1 else array[..., :3])
+    # A copy, since a camera's driver may use the same buffer for its next frame.
+    return array.repeat(3, axis=2) if array.shape[2] == 1 else array[..., :3].copy()

@@ -36,11 +36,9 @@ class _Job:
     path: Path | None
     packed: dict[str, Any]
     batch_size: int
+    # Jobs can share a batch if these are equal.
+    shapes: tuple[int, ...]
     outcome: Result | InputError | None = None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.packed["inputs"].shape)
 
 
 class Predictor:
@@ -50,11 +48,8 @@ class Predictor:
     """
 
     def __init__(self, trained: TrainedModel) -> None:
-        self.model, self.task, self.legend = (
-            trained.model,
-            trained.task,
-            Legend(trained.dataset_meta),
-        )
+        self.model, self.task = trained.model, trained.task
+        self.legend = Legend(trained.dataset_meta)
         with DefaultScope.overwrite_default_scope(self.task.scope):
             self._loader, *later = Compose(prediction_steps(trained)).transforms
         self._after_loading = Compose(later)
@@ -90,11 +85,11 @@ class Predictor:
             packed = self._after_loading(self._load(working, path if working is rgb else None))
         except Exception as error:  # Each step has its own way to refuse a size.
             raise _refusal(rgb, path, error) from error
-        pixels = packed["inputs"][0].numel()
-        if self._most_pixels:
-            pixels = max(pixels, working.size // 3)
+        pixels, shapes = packed["inputs"][0].numel(), tuple(packed["inputs"].shape)
+        if self._most_pixels:  # The outputs have the image's size.
+            pixels, shapes = max(pixels, working.size // 3), shapes + working.shape
         fitting = min(max((self._most_pixels or PIXELS_AT_ONCE) // pixels, 1), _LARGEST_BATCH)
-        return _Job(rgb, path, packed, batch_size or fitting)
+        return _Job(rgb, path, packed, batch_size or fitting, shapes)
 
     def _within_limit(self, rgb: NDArray[np.uint8], path: Path | None) -> NDArray[np.uint8]:
         if not self._most_pixels or (share := 3 * self._most_pixels / rgb.size) >= 1:
@@ -115,9 +110,8 @@ class Predictor:
             type(loader).__module__.startswith(("mmcv.", "mmadashift."))
             and (loader.color_type, loader.imdecode_backend) == ("color", "cv2")
         ):
-            bgr = mmcv.rgb2bgr(rgb).astype(
-                np.float32 if loader.to_float32 else np.uint8, copy=False
-            )
+            depth = np.float32 if loader.to_float32 else np.uint8
+            bgr = mmcv.rgb2bgr(rgb).astype(depth, copy=False)
             return dict(item, img=bgr, img_shape=rgb.shape[:2], ori_shape=rgb.shape[:2])
         # Any other loader decodes in its own way, and needs a file.
         if path:
@@ -167,7 +161,7 @@ def prediction_steps(trained: TrainedModel) -> list[Any]:
 
 
 def _same_shape(waiting: list[_Job | InputError], job: _Job) -> list[_Job]:
-    return [each for each in waiting if isinstance(each, _Job) and each.shape == job.shape]
+    return [each for each in waiting if isinstance(each, _Job) and each.shapes == job.shapes]
 
 
 def _is_enough(waiting: list[_Job | InputError]) -> bool:

@@ -47,11 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.config and not names_a_config(args.config):
-        args.config, args.checkpoint, args.inputs = (
-            None,
-            args.config,
-            [args.checkpoint, *args.inputs],
-        )
+        args.inputs.insert(0, args.checkpoint)
+        args.config, args.checkpoint = None, args.config
     device = usable_device(args.device)
     inputs, errors = find_inputs(args.inputs, args.out_dir)
     # Without one file that opens, there is no need to wait for the model.

@@ -96,6 +96,17 @@ def test_a_list_goes_in_batches_that_change_no_answer(project, model, monkeypatc
     assert model.predict([]) == []
 
 
+@pytest.mark.parametrize("project", ["imagenet"], indirect=True)
+def test_a_stream_may_reuse_its_buffer(model):
+    def frames(buffer):
+        for shade in (10, 200):
+            buffer[:] = shade
+            yield buffer
+
+    results = model.stream(frames(np.zeros((8, 8, 3), np.uint8)))
+    assert [each.image.mean() for each in results] == [10, 200]
+
+
 def test_a_result_draws_itself_and_becomes_json(project, model):
     result = model.predict(project.val_images[0], score_thr=0)
     before = result.image.copy()
