@@ -26,6 +26,11 @@ def outcome_of(runner: AdaShiftRunner) -> Outcome:
         name = best_metric(runner, read_curves(work_dir).score_names) or "score"
         file = best[1]
         lines.append(f"Best {name}: {best[0]:.4g}, in {_short(file)}")
+        if not best[0]:
+            lines.append(
+                f"The model scored 0 in every validation, after {runner.iter:,} steps in all. "
+                "Look at the labels with check-data, and train for longer with --epochs."
+            )
     elif file:
         lines.append(f"Last checkpoint: {_short(file)}")
     curves = next(hook for hook in runner.hooks if isinstance(hook, CurveHook))

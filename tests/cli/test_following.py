@@ -6,6 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 import torch
 from mmengine.hooks import CheckpointHook
 from PIL import Image
@@ -131,3 +132,11 @@ def test_ema_saves_an_average_that_scores_as_validated(projects, monkeypatch):
     assert project.train(*options, work_dir="parts") == 130
     assert project.train(*options, "--resume", work_dir="parts") == 0
     assert_same_weights(weights_of("parts/epoch_2.pth"), weights_of("work/epoch_2.pth"))
+
+
+@pytest.mark.parametrize("scores", [[0, 0], [0, 25]])
+def test_a_run_that_never_scored_says_so(scores, projects, monkeypatch, capsys):
+    scoring(monkeypatch, scores)
+    assert projects["imagenet"].train() == 0
+    is_said = "scored 0 in every validation, after 4 steps" in capsys.readouterr().out
+    assert is_said != any(scores)
