@@ -10,7 +10,7 @@ from mmengine.fileio import get
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from ..datasets.image_files import MAX_PIXELS, displayed_size
+from ..datasets.image_files import MAX_PIXELS, check_file
 from ..errors import InputError
 
 ImageLike: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Image.Image
@@ -31,7 +31,7 @@ def pixels_of(image: ImageLike) -> tuple[NDArray[np.uint8], Path | None]:
         path = Path(image).expanduser()
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give a list of its images.")
-        displayed_size(path)
+        check_file(path)
         return read_rgb(path), path
     if isinstance(image, Image.Image):
         upright = ImageOps.exif_transpose(image) or image

@@ -1,7 +1,6 @@
 """Finds the images and videos that `predict` is given, and names their results."""
 
 import glob
-import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -11,10 +10,11 @@ from ..datasets.image_files import IMAGE_SUFFIXES
 from ..datasets.layouts.listing import files_under
 from ..errors import InputError
 from ..files import LEDGER
-from .pictures import OutputNames
-from .videos import VIDEO_SUFFIXES
+from ..tasks.results.segmentation import LABELS_FILE
+from .pictures import DRAWN, OutputNames
+from .videos import DRAWN_VIDEO, VIDEO_SUFFIXES
 
-_OUR_PICTURES = re.compile(r".*_(drawn\.(png|mp4)|labels\.png)")
+_OUR_ENDINGS = (DRAWN, DRAWN_VIDEO, LABELS_FILE)
 
 
 class Input(NamedTuple):
@@ -73,5 +73,5 @@ def _files_named(name: str) -> Iterator[tuple[Path, Path]]:
 
 
 def _is_input(file: Path) -> bool:
-    is_earlier_result = _OUR_PICTURES.fullmatch(file.name) and file.with_name(LEDGER).exists()
+    is_earlier_result = file.name.endswith(_OUR_ENDINGS) and file.with_name(LEDGER).exists()
     return file.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES) and not is_earlier_result

@@ -39,7 +39,7 @@ class OutputNames:
 
 def save_picture(picture: Image.Image, stem: Path) -> None:
     with writing(Path(f"{stem}{DRAWN}")) as partial:
-        # Higher levels take longer than many models do.
+        # The quickest level, since every image gets a picture.
         picture.save(partial, "png", compress_level=1)
 
 

@@ -16,9 +16,9 @@ from ..tasks.results.base import Result
 from .inputs import Input
 from .model import Model
 from .pictures import DRAWN, save_picture
-from .videos import Video, writing_video
+from .videos import DRAWN_VIDEO, Video, writing_video
 
-_VIDEO_ENDINGS = _LINES, _DRAWN_VIDEO = ".jsonl", "_drawn.mp4"
+_LINES = ".jsonl"
 
 
 class Written(NamedTuple):
@@ -37,7 +37,7 @@ def fault_of(given: Input) -> InputError | None:
 
 
 def require_free_names(inputs: Sequence[Input], task: Task) -> None:
-    endings = {True: _VIDEO_ENDINGS, False: (".json", DRAWN, *task.further_files)}
+    endings = {True: (_LINES, DRAWN_VIDEO), False: (".json", DRAWN, *task.further_files)}
     require_replaceable(*(Path(f"{i.stem}{end}") for i in inputs for end in endings[i.is_video]))
 
 
@@ -75,7 +75,7 @@ def _write_video(model: Model, given: Input, score_thr: float, batch_size: int |
     with (
         writing(Path(f"{given.stem}{_LINES}")) as partial,
         partial.open("w") as lines,
-        writing_video(Path(f"{given.stem}{_DRAWN_VIDEO}"), video.rate) as add_frame,
+        writing_video(Path(f"{given.stem}{DRAWN_VIDEO}"), video.rate) as add_frame,
     ):
         for index, result in enumerate(shown):
             if isinstance(result, InputError):

@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..files import writing
 
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
+DRAWN_VIDEO = "_drawn.mp4"
 _USUAL_RATE = 25.0
 # Some formats only estimate their number of frames.
 _LEAST_SHARE_OF_FRAMES = 0.9

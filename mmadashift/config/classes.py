@@ -8,6 +8,7 @@ from mmengine.registry import DATASETS
 
 from ..datasets.class_names import both_lists
 from ..datasets.locations import all_datasets, dataset_configs, folder_readers, type_name
+from ..description.reading import saved_classes
 from ..errors import InputError
 from ..tasks.base import Task
 from .notes import note, remember
@@ -19,7 +20,7 @@ def adopt_classes(cfg: Config, options: Options, task: Task, start: Start) -> No
     if options.purpose is Purpose.BUILD or not all_datasets(cfg):
         return
     classes = _named_classes(cfg, task)
-    trained = _trained_classes(start)
+    trained = saved_classes(start.checkpoint["meta"]) if start.is_trained else []
     if options.purpose is Purpose.PREDICT:
         # The data may be gone, and the config may be that of any layout.
         if trained and start.chosen.get("classes_from_data"):
@@ -65,11 +66,6 @@ def _named_classes(cfg: Config, task: Task) -> list[str]:
         return []
     kind = DATASETS.get(first["type"]) if isinstance(first["type"], str) else first["type"]
     return [name.strip() for name in getattr(kind, "METAINFO", {}).get("classes") or ()]
-
-
-def _trained_classes(start: Start) -> list[str]:
-    meta = start.checkpoint["meta"].get("dataset_meta") if start.is_trained else None
-    return [str(name).strip() for name in (meta or {}).get("classes") or ()]
 
 
 def _data_classes(cfg: Config, task: Task, split: str) -> list[str]:

@@ -55,8 +55,11 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
         raise InputError(f"{path} is damaged or not an image ({error}).") from error
 
 
-def displayed_size(path: str | Path, *, decode: bool = False) -> tuple[tuple[int, int], bool]:
-    """Width and height as the pipelines load them, and whether EXIF has swapped the two."""
+def check_file(path: str | Path, *, decode: bool = False) -> tuple[tuple[int, int], bool]:
+    """Raise for a file that the pipelines would misread.
+
+    Returns its stored width and height, and whether no rotation can swap them.
+    """
     with opened(path) as image:
         if image.mode in ("F", "I") and image.format == "TIFF":
             raise InputError(
@@ -66,6 +69,12 @@ def displayed_size(path: str | Path, *, decode: bool = False) -> tuple[tuple[int
         # OpenCV would fill the rest of a cut file with grey.
         if decode or not _ends_properly(path, image.format):
             image.load()
+    return stored, is_plain
+
+
+def displayed_size(path: str | Path, *, decode: bool = False) -> tuple[tuple[int, int], bool]:
+    """Width and height as the pipelines load them, and whether EXIF has swapped the two."""
+    stored, is_plain = check_file(path, decode=decode)
     if is_plain:
         return stored, False
     # Libraries differ over odd tags, so the one that loads the image decides.

@@ -97,7 +97,7 @@ def _registered(name: str, scope: str, registry: str) -> Any:
 
 
 def _refuse_sources(node: dict[str, Any], place: str) -> None:
-    is_timm = any(str(node.get(key)).endswith(words.TIMM_TYPES) for key in ("type", "stock_type"))
+    is_timm = words.is_timm(node)
     for option, value in node.items():
         if value and (option in words.SOURCE_OPTIONS or (is_timm and "pretrained" in option)):
             raise InputError(f"{place}.{option} names something to read")

@@ -27,6 +27,10 @@ def description_in(meta: Mapping[str, Any]) -> dict[str, Any]:
     return description
 
 
+def saved_classes(meta: Mapping[str, Any]) -> list[str]:
+    return [str(name).strip() for name in (meta.get("dataset_meta") or {}).get("classes") or ()]
+
+
 def config_from(meta: Mapping[str, Any], source: str) -> Config:
     try:
         description = description_in(meta)
@@ -46,7 +50,7 @@ def config_from(meta: Mapping[str, Any], source: str) -> Config:
     for metric in (each for each in metrics if each["type"] == "CocoMetric"):
         metric["ann_file"] = f"data/{words.COCO_ANNOTATIONS}"
     chosen = meta.get("mmadashift", {}).get("chosen", {})
-    classes = [str(name).strip() for name in (meta.get("dataset_meta") or {}).get("classes") or ()]
+    classes = saved_classes(meta)
     # Data with further classes is refused, unless the run itself had picked some out by name.
     is_named = chosen.get("classes_by_name") or not chosen.get("classes_from_data")
     # ImageNet's own list has a name twice, which no config may.

@@ -5,7 +5,10 @@ evaluate text. So text is allowed only under the options listed here, which were
 the pinned versions of the libraries.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ..activations.gates import GATES
 
 
 def _words(text: str) -> frozenset[str]:
@@ -18,7 +21,7 @@ SCOPES = ("mmdet", "mmseg", "mmpretrain")
 TYPE_OPTIONS = _words("type stock_type shift gate")
 # Values of those options that no registry has, by the option that holds them.
 PLAIN_TYPES: dict[str, Collection[str]] = {
-    "gate": ("sigmoid", "gelu", "mish", "tanh"),
+    "gate": GATES,
     "nms.type": ("nms", "soft_nms"),
     "dqs_cfg.type": ("nms",),
     "adapt_cfg.type": ("dilation", "offset"),
@@ -41,8 +44,6 @@ TEXT_OPTIONS = _words(
 )
 # These say where weights or images come from, which the checkpoint and its user decide.
 SOURCE_OPTIONS = _words("init_cfg pretrained checkpoint_path backend_args file_client_args")
-# They download weights unless they are told not to.
-TIMM_TYPES = ("TIMMBackbone", "TimmClassifier")
 
 LIBRARIES = ("mmadashift", "mmcv", "mmengine", "torch", *SCOPES)
 # The classes in these modules read files, configs or hubs of their own accord.
@@ -85,3 +86,9 @@ METRIC_OPTIONS = _words(
 )
 # COCO's layout comes from here, since a description names no file.
 COCO_ANNOTATIONS, COCO_IMAGES = "annotations/instances_val2017.json", "val2017/"
+
+
+def is_timm(part: Mapping[str, Any]) -> bool:
+    """Such a model downloads weights unless it is told not to."""
+    names = (str(part.get(key)) for key in ("type", "stock_type"))
+    return any(name.endswith(("TIMMBackbone", "TimmClassifier")) for name in names)

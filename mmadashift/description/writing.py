@@ -63,13 +63,13 @@ class _DictCalls(ast.NodeTransformer):
 
 def _scoring(cfg: Config, split: str, dataset: Mapping[str, Any]) -> dict[str, Any] | None:
     """None where only the config can say what the labels mean."""
-    kind, own_kind = _READ_AS.get(type_name(dataset), type_name(dataset)), type_name(dataset)
+    kind = _read_as(dataset)
     metrics = [
-        _only(each, words.METRIC_OPTIONS, type=_READ_AS.get(type_name(each), type_name(each)))
+        _only(each, words.METRIC_OPTIONS, type=_read_as(each))
         for each in metric_configs(cfg, split)
     ]
     shifts_labels = dataset.get("reduce_zero_label") or (
-        own_kind != kind and dataset.get("ignore_index", 255) != 255
+        type_name(dataset) != kind and dataset.get("ignore_index", 255) != 255
     )
     if kind not in words.DATASETS or shifts_labels or not metrics:
         return None
@@ -88,6 +88,10 @@ def _scoring(cfg: Config, split: str, dataset: Mapping[str, Any]) -> dict[str, A
     return dict(sizes, dataset=options, metrics=metrics)
 
 
+def _read_as(part: Mapping[str, Any]) -> str:
+    return _READ_AS.get(type_name(part), type_name(part))
+
+
 def _only(part: Mapping[str, Any], options: frozenset[str], **changed: Any) -> dict[str, Any]:
     return {key: value for key, value in part.items() if key in options} | changed
 
@@ -102,7 +106,7 @@ def _without_sources(node: Any) -> Any:
         for key, value in node.items()
         if key not in (*words.SOURCE_OPTIONS, "_delete_") and not _is_for_training(key, value)
     }
-    if any(str(node.get(key)).endswith(words.TIMM_TYPES) for key in ("type", "stock_type")):
+    if words.is_timm(node):
         kept["pretrained"] = False
     return kept
 

@@ -19,7 +19,7 @@ from mmadashift.config.preparation import prepare
 from mmadashift.tasks.detection.decoding import BoxDecoder
 
 from ..sampling import slow_except
-from ..stock import narrow_model
+from ..stock import CONFIGS, SWAPPED, narrow_model
 from ..tiny import onnx_example, read_shipped, run
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -28,10 +28,10 @@ PHOTO = Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)).c
 AREAS = [(0, 0, 512, 600), (13, 100, 500, 391), (200, 90, 301, 400)]
 DETECTORS = dict(
     retinanet="retinanet_adashift_b",
-    fcos="mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py",
+    fcos=CONFIGS["fcos"],
     atss="mmdet::atss/atss_r50_fpn_1x_coco.py",
-    rtmdet="mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py",
-    yolox="mmdet::yolox/yolox_s_8xb8-300e_coco.py",
+    rtmdet=SWAPPED["rtmdet"],
+    yolox=SWAPPED["yolox"],
 )
 
 

@@ -38,8 +38,7 @@ def export_onnx(trained: TrainedModel, size: tuple[int, int], target: Path, raw:
     import onnx
     from onnx.utils import Extractor
 
-    graph = Graph(trained, raw=raw).eval()
-    graph.find_multiple(size)
+    graph = Graph(trained, size, raw=raw).eval()
     multiple = 1 if graph.decoder else graph.multiple
     draws = torch.Generator().manual_seed(0)
     trials = [
@@ -48,17 +47,18 @@ def export_onnx(trained: TrainedModel, size: tuple[int, int], target: Path, raw:
         )
         for batch, *sides in _trial_shapes(*size)
     ]
-    raw_names = list(graph.raw_outputs(trials[0]))
+    expected = [graph.raw_outputs(images) for images in trials]
+    raw_names = list(expected[0])
     answers = list(graph.decoder.output_names) if graph.decoder else []
-    whole = onnx.load_from_string(_trace(graph, trials[0], answers))
-    session = _session(whole)
-    errors = {tuple(x.shape): _checked_error(session, graph, x) for x in trials}
+    whole = onnx.load_from_string(_trace(graph, trials[0], expected[0], answers))
+    session, cases = _session(whole), list(zip(trials, expected, strict=True))
+    errors = {tuple(x.shape): _checked_error(session, x, outputs) for x, outputs in cases}
     if graph.decoder:
         decoder = _session(Extractor(whole).extract_model(["images", *raw_names], answers))
-        for images in trials:
-            _check_decoder(decoder, graph, images, draws)
+        for images, outputs in cases:
+            _check_decoder(decoder, graph, images, outputs, draws)
         del whole.graph.output[len(answers) :]
-        _name_axes(whole.graph.output)
+        _state_box_width(whole.graph.output)
 
     rule = resize_rule(trained, pads_itself=bool(graph.decoder))
     classes = list(map(str, trained.dataset_meta.get("classes") or []))
@@ -79,8 +79,7 @@ def _trial_shapes(height: int, width: int) -> list[tuple[int, int, int]]:
     ]
 
 
-def _trace(graph: Graph, images: Tensor, answers: list[str]) -> bytes:
-    outputs = graph.raw_outputs(images)
+def _trace(graph: Graph, images: Tensor, outputs: dict[str, Tensor], answers: list[str]) -> bytes:
     axes = {"images": {0: "batch", 2: "height", 3: "width"}}
     axes |= {name: {0: "batch", 1: "detections"} for name in answers}
     for name, output in outputs.items():
@@ -111,7 +110,7 @@ def _trace(graph: Graph, images: Tensor, answers: list[str]) -> bytes:
     return file.getvalue()
 
 
-def _name_axes(outputs: Any) -> None:
+def _state_box_width(outputs: Any) -> None:
     """Torch cannot tell that a box has four numbers."""
     for output in outputs:
         for axis in output.type.tensor_type.shape.dim[2:]:
@@ -138,9 +137,9 @@ def _run(session: Any, inputs: dict[str, Tensor]) -> list[Tensor]:
         raise _failure(inputs["images"], str(error).splitlines()[0]) from error
 
 
-def _checked_error(session: Any, graph: Graph, images: Tensor) -> float:
+def _checked_error(session: Any, images: Tensor, outputs: dict[str, Tensor]) -> float:
     """The largest difference, relative to the output's largest value where that exceeds 1."""
-    expected = list(graph.raw_outputs(images).values())
+    expected = list(outputs.values())
     found = _run(session, dict(images=images))[-len(expected) :]
     if [y.shape for y in found] != [y.shape for y in expected]:
         raise _failure(images, "its outputs have other shapes than PyTorch's.")
@@ -151,10 +150,11 @@ def _checked_error(session: Any, graph: Graph, images: Tensor) -> float:
     return worst.item()
 
 
-def _check_decoder(session: Any, graph: Graph, images: Tensor, draws: torch.Generator) -> None:
+def _check_decoder(
+    session: Any, graph: Graph, images: Tensor, real: dict[str, Tensor], draws: torch.Generator
+) -> None:
     """On made-up outputs, since a trained network finds nothing in noise."""
     assert graph.decoder
-    real = graph.raw_outputs(images)
     raw = graph.decoder.trial_outputs(list(real.values()), draws)
     found = _run(session, dict(zip(real, raw, strict=True), images=images))
     share = graph.decoder.agreement(raw, graph.box_limits(images), found)

@@ -16,7 +16,7 @@ _MULTIPLES = (1, 8, 16, 32, 64, 128)
 class Graph(nn.Module):
     """It gives the raw outputs too, so that the network and the decoder can be checked apart."""
 
-    def __init__(self, trained: TrainedModel, *, raw: bool) -> None:
+    def __init__(self, trained: TrainedModel, size: tuple[int, int], *, raw: bool) -> None:
         super().__init__()
         self.model, self.task = trained.model, trained.task
         self.task.require_exportable(self.model)
@@ -24,18 +24,18 @@ class Graph(nn.Module):
         self.decoder = None if raw else self.task.decoder(self.model)
         self.padding = padding_of(trained) if self.decoder else Padding()
         # What the sides of the network's input must be a multiple of.
-        self.multiple = 1
+        self.multiple = self._find_multiple(size)
 
-    def find_multiple(self, size: tuple[int, int]) -> None:
+    def _find_multiple(self, size: tuple[int, int]) -> int:
         """Some necks join maps that differ in size unless each halving was exact."""
-        for self.multiple in _MULTIPLES:
-            sides = (self.multiple * (side // self.multiple | 1) for side in size)
+        for multiple in _MULTIPLES:
+            sides = (multiple * (side // multiple | 1) for side in size)
             try:
                 self.task.raw_outputs(self.model, torch.zeros(1, self.channels, *sides))
             except (AssertionError, RuntimeError) as error:
                 cause = str(error).partition("\n")[0]
             else:
-                return
+                return multiple
         raise InputError(f"The model does not run at sizes near --size ({cause}).")
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
