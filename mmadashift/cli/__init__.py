@@ -1,6 +1,7 @@
 """The `mmadashift` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -64,9 +65,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _leave_process_group() -> None:
-    """Left to the interpreter's exit, its threads now and then abort a finished run."""
+    """Stop the group's threads: one that frees a tensor while Python exits aborts the process."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        # A thread that frees the last collective's tensor needs a living interpreter.
+        # The first rank may be serving the group's store.
         distributed.barrier()
+        # They stop only with the group's last reference, and the finished runner's cycles hold one.
+        gc.collect()
         distributed.destroy_process_group()

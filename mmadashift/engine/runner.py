@@ -199,6 +199,12 @@ class AdaShiftRunner(Runner):
             finally:
                 self._release_workers()
 
+    def test(self) -> dict[str, Any]:
+        try:
+            return super().test()
+        finally:
+            self._release_workers()
+
     def _prepare_training(self) -> None:
         # A stock script has not settled this beforehand.
         source = resume_point(Path(self.work_dir), self._resume, self._load_from)
@@ -235,7 +241,7 @@ class AdaShiftRunner(Runner):
 
     def _release_workers(self) -> None:
         """Left to the garbage collector, each loader worker takes seconds to stop."""
-        for loop in (self._train_loop, self._val_loop):
+        for loop in (self._train_loop, self._val_loop, self._test_loop):
             if isinstance(loop, BaseLoop):
                 loop.__dict__.pop("dataloader_iterator", None)
                 loop.dataloader._iterator = None

@@ -13,6 +13,7 @@ import torch
 
 from ..tiny import ROOT, assert_same_weights, weights_of
 
+ON_LOOPBACK = dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 DUMP_HOOK = """
 import torch
 from mmengine import HOOKS
@@ -27,6 +28,30 @@ class DumpHook(Hook):
 """
 # Before any validation, which shares all buffers.
 FIRST_STEP = "after_train_iter(self, runner, **_)"
+# Runs a script, and compares its threads at the end with those that its group started.
+WATCHER = """
+import gc, os, runpy, sys, time
+from torch import distributed
+
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+def watched(*given, join=distributed.init_process_group, **named):
+    before = threads()
+    join(*given, **named)
+    started.update(threads() - before)
+
+started, distributed.init_process_group = set(), watched
+sys.argv.pop(0)
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+finally:
+    gc.disable()
+    # Linux lists a joined thread for a moment longer.
+    for _ in range(100):
+        time.sleep(0.1 if started & threads() else 0)
+    assert started and not started & threads(), f"{len(started & threads())} threads still run"
+"""
 
 
 def free_port():
@@ -38,7 +63,7 @@ def launch(script, *arguments, nodes=1, **variables):
     port = free_port()
     environment = os.environ | variables
     environment |= dict(PYTHON=sys.executable, PORT=str(port), NNODES=str(nodes))
-    environment |= dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    environment |= ON_LOOPBACK
     command = ["bash", ROOT / "tools" / script, *map(str, arguments)]
     processes = []
     for node in range(nodes):
@@ -113,6 +138,22 @@ train_cfg = dict(max_epochs=1)
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="lists threads as Linux does")
+@pytest.mark.parametrize("name", ["train", "test"])
+def test_no_thread_of_the_group_outlives_a_command(project, name):
+    """One that meets the interpreter's exit aborts the finished run, but only now and then."""
+    Path("watcher.py").write_text(WATCHER)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--", "watcher.py"]
+    command += [ROOT / f"tools/{name}.py", project.config]
+    command += [project.checkpoint] if name == "test" else []
+    command += [*project.arguments("work"), "--launcher", "pytorch"]
+    environment = os.environ | ON_LOOPBACK
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-5000:]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
 def test_mpirun_gives_each_rank_its_device_and_the_run_moves_to_fewer(projects):
     project = projects["imagenet"]
@@ -125,7 +166,7 @@ custom_imports = dict(imports=["mmadashift", "dump_hook"])
 custom_hooks = [dict(type="DumpHook")]
 """)
     environment = os.environ | dict(PYTHONPATH=str(Path.cwd()), MASTER_PORT=str(free_port()))
-    environment |= dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    environment |= ON_LOOPBACK
     command = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", sys.executable]
     command += [
         ROOT / "tools/train.py",

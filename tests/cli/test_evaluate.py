@@ -1,6 +1,8 @@
 """`test` and `predict`."""
 
+import gc
 import json
+import multiprocessing
 import shutil
 from pathlib import Path
 
@@ -37,6 +39,18 @@ def test_a_checkpoint_alone_repeats_the_last_validation_and_draws_every_image(pr
         assert tested[name] == validated[name]
     drawn = sorted(path.name for path in Path("shown").glob("[!.]*"))
     assert drawn == [f"{image.stem}_drawn.png" for image in project.val_images]
+
+
+def test_loader_workers_stop_without_the_garbage_collector(projects):
+    project = projects["imagenet"]
+    options = ["test_dataloader.num_workers=1", "test_dataloader.persistent_workers=True"]
+    checkpoint, before = project.checkpoint, set(multiprocessing.active_children())
+    gc.disable()
+    try:
+        assert project.test(checkpoint, "--cfg-options", *options) == 0
+        assert set(multiprocessing.active_children()) <= before
+    finally:
+        gc.enable()
 
 
 def test_predict_gives_the_results_of_the_test_loop(project):
