@@ -70,6 +70,6 @@ def _leave_process_group() -> None:
     if distributed and distributed.is_available() and distributed.is_initialized():
         # The first rank may be serving the group's store.
         distributed.barrier()
-        # They stop only with the group's last reference, and the finished runner's cycles hold one.
+        # The threads stop with the group's last reference, and a finished runner's cycles hold one.
         gc.collect()
         distributed.destroy_process_group()

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -52,8 +53,9 @@ def run(args: argparse.Namespace) -> None:
     device = usable_device(args.device)
     inputs, errors = find_inputs(args.inputs, args.out_dir)
     # Without one file that opens, there is no need to wait for the model.
-    if all(map(fault_of, inputs)):
-        raise InputError("\nerror: ".join(map(str, [*errors, *map(fault_of, inputs)])))
+    faults = list(takewhile(bool, map(fault_of, inputs)))
+    if len(faults) == len(inputs):
+        raise InputError("\nerror: ".join(map(str, [*errors, *faults])))
     for error in errors:
         say(f"error: {error}", sys.stderr)
     written = 0

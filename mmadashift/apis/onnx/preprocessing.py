@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...datasets.locations import type_name
+from ...tasks.image_sizes import sides_of
 from ..prediction import prediction_steps
 from ..trained_model import TrainedModel, input_normalisation
 
@@ -67,9 +68,10 @@ def _resizing(step: Any) -> dict[str, Any] | None:
         return dict(mode="short_side", short_side=step["scale"])
     if type_name(step) != "Resize" or not step.get("scale"):
         return None
-    width, height = _pair(step["scale"])
     if step.get("keep_ratio"):
-        return dict(mode="fit", long_side=max(width, height), short_side=min(width, height))
+        long_side, short_side = sides_of(step["scale"])
+        return dict(mode="fit", long_side=long_side, short_side=short_side)
+    width, height = _pair(step["scale"])
     return dict(mode="stretch", width=width, height=height)
 
 
