@@ -69,7 +69,11 @@ def _convolution(options: dict[str, Any]) -> Callable[..., Tensor]:
         x: Tensor, offset: Tensor, weight: Tensor, bias: Any = None, mask: Any = None
     ) -> Tensor:
         bias = bias if bias is not None and bias.numel() else None
-        return deform_conv2d(x, offset, weight, bias, values[:2], values[2:4], values[4:], mask)
+        # torchvision has no kernel for bf16.
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        *wide, mask = (t if t is None else t.to(dtype) for t in (x, offset, weight, bias, mask))
+        with torch.autocast(x.device.type, enabled=False):
+            return deform_conv2d(*wide, values[:2], values[2:4], values[4:], mask).to(x.dtype)
 
     return convolve
 

@@ -16,6 +16,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from torch import Tensor
 
+from ..engine.loading.parcels import opened
 from ..errors import InputError
 
 # For each step, a digest of each tensor: the batch, the losses, and the weights after it.
@@ -42,7 +43,7 @@ class _TraceHook(Hook):
         self.trace: Trace = {}
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        self.trace[runner.iter + 1] = dict(_digests("batch", data_batch))
+        self.trace[runner.iter + 1] = dict(_digests("batch", opened(data_batch)))
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None

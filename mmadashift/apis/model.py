@@ -26,6 +26,7 @@ def load(
     device: str | torch.device | None = None,
     *,
     config: str | os.PathLike[str] | None = None,
+    cuda_graphs: bool = True,
 ) -> "Model":
     """Open a trained detector, segmentor or classifier.
 
@@ -33,9 +34,10 @@ def load(
         checkpoint: A file, a URL or hf://OWNER/NAME. No code in it is run.
         device: By default the GPU, if there is one.
         config: For a checkpoint that does not describe its model: a file, or a shipped config.
+        cuda_graphs: On a GPU, replay the backbone for an image size that recurs.
     """
     where = usable_device(device)
-    options = Options(Purpose.PREDICT, checkpoint=os.fspath(checkpoint))
+    options = Options(Purpose.PREDICT, checkpoint=os.fspath(checkpoint), no_graphs=not cuda_graphs)
     cfg, opened = given_config(None if config is None else os.fspath(config), options)
     # The caller's own scope and random numbers stay as they were.
     scope = DefaultScope.overwrite_default_scope(task_of(cfg).scope)

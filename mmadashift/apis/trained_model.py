@@ -13,6 +13,7 @@ from ..config.preparation import Prepared
 from ..datasets.locations import dataset_configs, describe_dataset
 from ..errors import InputError
 from ..tasks.base import Task
+from ..tasks.batched import swaps_channels
 
 
 class TrainedModel(NamedTuple):
@@ -55,7 +56,4 @@ def input_normalisation(model: Any) -> Normalisation:
         getattr(preprocessor, name, torch.tensor(default)).flatten().tolist()
         for name, default in (("mean", 0.0), ("std", 1.0))
     )
-    # Each library has its own name for this. Pipelines give BGR.
-    swaps = ("to_rgb", "channel_conversion", "_channel_conversion")
-    is_rgb = any(getattr(preprocessor, name, False) for name in swaps)
-    return Normalisation(mean, std, "RGB" if is_rgb else "BGR")
+    return Normalisation(mean, std, "RGB" if swaps_channels(preprocessor) else "BGR")

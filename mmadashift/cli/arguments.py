@@ -60,6 +60,10 @@ def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default=get_device(), help="default: %(default)s")
 
 
+def add_graphs_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-graphs", action="store_true", help="use no CUDA graphs")
+
+
 def add_data_arguments(
     parser: argparse.ArgumentParser, *, required: bool = True, one_model: bool = True
 ) -> None:
@@ -85,6 +89,7 @@ def add_data_arguments(
 
 def add_run_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     add_data_arguments(parser, required=required)
+    add_graphs_argument(parser)
     parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
     parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
     parser.add_argument("--launcher", choices=LAUNCHERS, default="none")

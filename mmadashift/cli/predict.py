@@ -21,6 +21,7 @@ from .arguments import (
     add_checkpoint_argument,
     add_config_arguments,
     add_device_argument,
+    add_graphs_argument,
     positive_integer,
     prepared_for,
     score,
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", help="images, videos, folders, or patterns such as 'a/**/*.jpg'")
     add("--out-dir", type=Path, default="predictions", help="default: %(default)s")
     add_device_argument(parser)
+    add_graphs_argument(parser)
     add(
         "--score-thr",
         type=score,

@@ -44,6 +44,7 @@ class Options:
     # None leaves it to the config.
     amp: bool | None = None
     no_validate: bool = False
+    no_graphs: bool = False
     auto_scale_lr: bool = False
     ema: bool = False
     patience: int | None = None

@@ -15,9 +15,9 @@ from ..errors import InputError, suggest
 from .reading import blaming
 
 # What mmengine's runner, ours and our commands read, beside the runner's own options.
-_OTHER_KEYS = """activation_checkpointing channels_last compile custom_imports data_root
-efficient_conv_bn_eval find_unused_parameters mixed_precision model_wrapper_cfg recipe_length
-runner_type sync_bn tta_model tta_pipeline"""
+_OTHER_KEYS = """activation_checkpointing batched_loss channels_last compile cuda_graphs
+custom_imports data_root efficient_conv_bn_eval find_unused_parameters fit_workers mixed_precision
+model_wrapper_cfg recipe_length runner_type sync_bn tta_model tta_pipeline"""
 _FLAGS = {
     "--epochs": "epochs epoch max_epochs num_epochs",
     "--batch-size": "batch batch_size batchsize",

@@ -15,7 +15,7 @@ from .data import keep_held_out_images, place_data
 from .options import Options
 from .overrides import apply_overrides
 from .running import enable_tta, place_run, set_precision, set_schedule, use_our_runner
-from .settings import apply_settings, follow_length, set_image_size
+from .settings import apply_settings, follow_length, set_image_size, set_speed
 from .start import Start, choose_start, fit_backbone
 from .unknown_options import naming_unknown_options
 
@@ -44,6 +44,7 @@ def prepare(cfg: Config, options: Options, opened: Start | None = None) -> Prepa
         apply_settings(cfg, options)
         follow_length(cfg, options, written, row)
         set_precision(cfg, options)
+        set_speed(cfg, options, written)
         place_data(cfg, options, task)
         start = choose_start(cfg, options, opened)
         keep_held_out_images(cfg, start)

@@ -1,20 +1,20 @@
-"""Applies --epochs, --batch-size, --lr, --seed and --image-size."""
+"""Applies --epochs, --batch-size, --lr, --seed, --image-size and --no-graphs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from ..datasets.locations import dicts_in
+from ..datasets.locations import SPLITS, dicts_in
 from ..engine.rates import peak_rate, with_scaled_rates
 from ..errors import InputError
 from ..shipped import shipped_root
 from ..tasks.base import Task
 from .notes import note, remember
-from .options import Options
-from .reading import read_config
+from .options import Options, Purpose
+from .reading import names_a_config, read_config
 from .start import Start
 
 _LENGTHS = ("max_epochs", "max_iters")
@@ -51,8 +51,7 @@ def recipe_length(cfg: Config) -> dict[str, int] | None:
     """
     if "recipe_length" in cfg:
         return cfg.recipe_length
-    for base in () if is_published(cfg.filename) else Config._get_base_files(cfg.filename):
-        inherited = read_config(base if "::" in base else str(Path(cfg.filename).parent / base))
+    for inherited in _bases_of_users(cfg):
         if inherited.get("param_scheduler") == cfg.get("param_scheduler") and _length_of(inherited):
             return recipe_length(inherited)
     return _length_of(cfg)
@@ -81,6 +80,39 @@ def follow_length(cfg: Config, options: Options, written: Config, row: Mapping[s
     if is_new and before and now and before != now:
         for hook in cfg.get("custom_hooks") or ():
             hook.update({k: round(hook[k] * now / before) for k in _EPOCH_OPTIONS if k in hook})
+
+
+def set_speed(cfg: Config, options: Options, written: Config) -> None:
+    """Apply --no-graphs, and keep a number of workers that the user has chosen."""
+    if options.no_graphs:
+        cfg.cuda_graphs = False
+    if options.purpose in (Purpose.BUILD, Purpose.PREDICT) or "fit_workers" in cfg:
+        return
+    is_given = any("num_workers" in str(each) for each in options.cfg_options.items())
+    # A config may also come from a checkpoint.
+    if is_given or (names_a_config(written.filename or "") and _has_own_workers(written)):
+        cfg.fit_workers = False
+
+
+def _has_own_workers(cfg: Config) -> bool:
+    """Whether a user's config, or one of theirs that it inherits, sets a number of workers."""
+    bases = list(_bases_of_users(cfg))
+    inherited = {each for base in bases for each in _workers_of(base)}
+    is_own = bool(bases) and not _workers_of(cfg) <= inherited
+    return is_own or any(map(_has_own_workers, bases))
+
+
+def _workers_of(cfg: Config) -> set[tuple[str, int]]:
+    loaders = {split: cfg.get(f"{split}_dataloader") for split in SPLITS}
+    return {
+        (s, each.get("num_workers", 0)) for s, each in loaders.items() if isinstance(each, dict)
+    }
+
+
+def _bases_of_users(cfg: Config) -> Iterator[Config]:
+    """The configs that a user's config inherits. A published one counts as having none."""
+    for base in () if is_published(cfg.filename) else Config._get_base_files(cfg.filename):
+        yield read_config(base if "::" in base else str(Path(cfg.filename).parent / base))
 
 
 def is_published(filename: str | None) -> bool:

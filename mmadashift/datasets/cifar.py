@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import cv2
 import numpy as np
 from mmcv.transforms import LoadImageFromFile
 from mmpretrain.datasets import CIFAR10, CIFAR100
@@ -64,6 +65,16 @@ class CIFARDataset(CheckedClassDataset):
             for image, label in zip(images, labels, strict=True)
         ]
 
+    def filter_data(self) -> list[dict[str, Any]]:
+        """Decode CIFAR's own small images once, and not in each epoch."""
+        items = super().filter_data()
+        for item in (each for each in items if Path(each.get("img_path", "")).is_file()):
+            image = cv2.imdecode(np.fromfile(item["img_path"], np.uint8), cv2.IMREAD_COLOR)
+            if image is None or image.shape != (32, 32, 3):
+                break
+            item["img"] = image
+        return items
+
     def _batch_names(self) -> list[str]:
         return [name for name, _ in getattr(_OFFICIAL[self.num_classes], f"{self.split}_list")]
 
@@ -91,7 +102,7 @@ class CIFARDataset(CheckedClassDataset):
 
 
 class LoadCIFARImage(LoadImageFromFile):
-    """Reads the file, unless the archive has supplied the image."""
+    """Reads the file, unless the data set has supplied the image."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
         if "img" not in results:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from ..errors import InputError
@@ -57,7 +58,7 @@ def read_values(path: str | Path, by_colour: bool) -> np.ndarray:
             raise InputError(
                 f"{path} has fractions for pixels. Save the mask as a PNG of whole numbers."
             )
-        return np.asarray(mask).astype(np.int32)
+        return np.asarray(mask, np.uint8 if mask.mode in ("L", "P") else np.int32)
 
 
 def count_values(path: str | Path, by_colour: bool) -> Counter[int]:
@@ -68,11 +69,21 @@ def count_values(path: str | Path, by_colour: bool) -> Counter[int]:
 def read_labels(path: str | Path, labels: Mapping[int, int], by_colour: bool) -> np.ndarray:
     """The mask as class indices."""
     values, known = read_values(path, by_colour), np.array(sorted(labels))
-    places = np.searchsorted(known, values).clip(max=len(known) - 1)
-    if (stray := values[known[places] != values]).size:
-        raise stray_value(path, stray.max(), by_colour)
     indices = np.array([labels[value] for value in known])
-    return indices.astype(np.uint8 if indices.max() < 256 else np.uint16)[places]
+    indices = indices.astype(np.uint8 if indices.max() < 256 else np.uint16)
+    # Looking up the 256 values of a byte takes far less than looking up each pixel.
+    is_bytes = values.dtype == np.uint8
+    keys = np.arange(256) if is_bytes else values
+    places = np.searchsorted(known, keys).clip(max=len(known) - 1)
+    is_stray, found = known[places] != keys, indices[places]
+    if is_bytes:
+        is_stray, found = (
+            cv2.LUT(values, is_stray.astype(np.uint8)).view(bool),
+            cv2.LUT(values, found),
+        )
+    if is_stray.any():
+        raise stray_value(path, values[is_stray].max(), by_colour)
+    return found
 
 
 def stray_value(path: str | Path, value: int, by_colour: bool, source: str = "") -> InputError:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.optim import OptimWrapper
-from torch import Tensor, nn
+from torch import nn
 
 from ..datasets.locations import type_name
 from ..errors import InputError
@@ -41,17 +41,3 @@ def precision_of(wrapper: Any) -> str:
     if isinstance(wrapper, BFloat16OptimWrapper):
         return "mixed precision (bf16)"
     return "mixed precision" if hasattr(wrapper, "loss_scaler") else "fp32"
-
-
-def widen_heads(model: nn.Module) -> None:
-    """Losses and box decoding need more than half precision, and several of mmcv's lack bf16."""
-    for module in model.modules():
-        if type(module).__name__.endswith("Head"):
-            module.register_forward_hook(_widen_outputs)
-
-
-def _widen_outputs(module: Any, inputs: Any, outputs: Any) -> Any:
-    if type(outputs) in (list, tuple):
-        return type(outputs)(_widen_outputs(module, inputs, each) for each in outputs)
-    is_half = isinstance(outputs, Tensor) and outputs.dtype in (torch.float16, torch.bfloat16)
-    return outputs.float() if is_half else outputs

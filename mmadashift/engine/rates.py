@@ -61,6 +61,12 @@ def peak_rate(schedulers: Any, optimizer_rate: float | None) -> float | None:
     return max((peak for peak in peaks if isinstance(peak, float | int)), default=optimizer_rate)
 
 
+def has_rates_by_group(schedulers: Any) -> bool:
+    """Whether a scheduler's config lists a rate for each of the optimiser's groups."""
+    rates = (each.get(name) for _, each in dicts_in(schedulers) for name in _RATES)
+    return any(isinstance(each, list | tuple) for each in rates)
+
+
 def with_scaled_rates(scheduler: Mapping[str, Any], factor: float) -> dict[str, Any]:
     """A scheduler's config, with the floors and peaks that it gives as rates multiplied."""
     scaled = dict(scheduler)

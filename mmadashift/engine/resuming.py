@@ -19,6 +19,7 @@ from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import numbered_checkpoints
 from ..errors import InputError
 from .hooks.repeatability import VALIDATED
+from .optimizers.fused import EXECUTION_OPTIONS
 from .rates import images_per_step, wrappers_of
 
 logger = logging.getLogger("mmadashift")
@@ -30,7 +31,7 @@ _NAMES = dict(lr="the learning rate", weight_decay="the weight decay")
 class Resumption:
     """Make it once the training loop is built, and before the schedulers are."""
 
-    def __init__(self, runner: Runner, source: str) -> None:
+    def __init__(self, runner: Any, source: str) -> None:
         self.runner, self.source = runner, source
         self.checkpoint = read_checkpoint(source)
         if "message_hub" not in self.checkpoint:
@@ -62,6 +63,9 @@ class Resumption:
             self._require_room(changes)
             self._move_schedule()
             logger.info(f"Changed since the checkpoint, and now in effect: {'; '.join(changes)}.")
+        for fresh, saved in self._optimizers():
+            for now, then in zip(fresh["param_groups"], saved["param_groups"], strict=True):
+                then.update({key: now.get(key) for key in EXECUTION_OPTIONS if key in now | then})
         # mmengine compares their pickles, which differ even where the values are equal.
         metainfo = getattr(self.runner.train_dataloader.dataset, "metainfo", None)
         if repr(plain(metainfo)) == repr(plain(self.meta.get("dataset_meta"))):
@@ -95,8 +99,8 @@ class Resumption:
             self._refuse(f"the optimiser is {optimizer}")
         if self.checkpoint.get("ema_state_dict") and not has_ema:
             self._refuse("the weights are averaged (--ema)")
-        for wrapper, saved in self._optimizers():
-            sizes = [len(group["params"]) for group in wrapper.optimizer.param_groups]
+        for fresh, saved in self._optimizers():
+            sizes = [len(group["params"]) for group in fresh["param_groups"]]
             if sizes != [len(group["params"]) for group in saved["param_groups"]]:
                 self._refuse("the optimiser has other parameters, or groups them otherwise")
 
@@ -107,14 +111,15 @@ class Resumption:
             f"its weights, {_from_weights(self.source)}"
         )
 
-    def _optimizers(self) -> list[tuple[Any, dict[str, Any]]]:
-        """Each optimiser's wrapper, with its saved state."""
+    def _optimizers(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """Each optimiser's state in this run and in the checkpoint, in the config's groups."""
         wrapper, saved = self.runner.optim_wrapper, self.checkpoint.get("optimizer")
         if saved is None:
             return []
         if isinstance(wrapper, OptimWrapperDict):
-            return [(each, saved[name]) for name, each in wrapper.items() if name in saved]
-        return [(wrapper, saved)]
+            return [(w.state_dict(), saved[name]) for name, w in wrapper.items() if name in saved]
+        groups, fresh = self.runner.merged_groups, wrapper.state_dict()
+        return [(groups.as_written(fresh) if groups else fresh, saved)]
 
     def _changes(self) -> list[str]:
         changes = {}
@@ -124,17 +129,18 @@ class Resumption:
             changes["batch"] = "the number of steps in an epoch"
         if "optimizer" not in self.checkpoint:
             changes["state"] = "the optimiser starts afresh, since the file lacks its state"
-        for wrapper, saved in self._optimizers():
-            for now, then in zip(
-                wrapper.optimizer.param_groups, saved["param_groups"], strict=True
-            ):
-                for key in sorted(now.keys() & then.keys() - {"params"}):
+        for fresh, saved in self._optimizers():
+            for now, then in zip(fresh["param_groups"], saved["param_groups"], strict=True):
+                for key in sorted(now.keys() & then.keys() - {"params", *EXECUTION_OPTIONS}):
                     # A scheduler keeps the configured value under this name.
                     old, new = (plain(g.get(f"initial_{key}", g[key])) for g in (then, now))
                     if not key.startswith("initial_") and old != new:
                         name = _NAMES.get(key, f"the optimiser's {key}")
                         changes.setdefault(key, f"{name}, from {_shown(old)} to {_shown(new)}")
-        now = [_settings(each.state_dict()) for each in _listed(self.runner.param_schedulers)]
+        states = [each.state_dict() for each in _listed(self.runner.param_schedulers)]
+        if groups := self.runner.merged_groups:
+            states = list(map(groups.schedule_as_written, states))
+        now = [_settings(each) for each in states]
         then = [_settings(each) for each in _listed(self.checkpoint.get("param_schedulers"))]
         if now != then and "batch" not in changes:
             changes["schedule"] = "the schedule"
@@ -165,8 +171,10 @@ class Resumption:
                 for scheduler in by_step + by_epoch * ends_epoch:
                     scheduler.step()
         self.checkpoint.pop("param_schedulers", None)
-        for wrapper, saved in self._optimizers():
-            fresh = wrapper.state_dict()
+        for fresh, saved in self._optimizers():
+            for now, then in zip(fresh["param_groups"], saved["param_groups"], strict=True):
+                if "step" in then:  # LAMB counts them there.
+                    now["step"] = then["step"]
             saved.update(
                 {k: fresh[k] for k in ("param_groups", "base_param_settings") if k in fresh}
             )

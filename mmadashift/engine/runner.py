@@ -12,7 +12,15 @@ from mmengine.dist import is_distributed, is_main_process
 from mmengine.hooks import LoggerHook
 from mmengine.logging import MMLogger
 from mmengine.model import BaseTTAModel, MMDistributedDataParallel, revert_sync_batchnorm
-from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
+from mmengine.optim import OptimWrapperDict
+from mmengine.runner import (
+    BaseLoop,
+    EpochBasedTrainLoop,
+    IterBasedTrainLoop,
+    Runner,
+    TestLoop,
+    ValLoop,
+)
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -23,6 +31,7 @@ from ..checkpoints.protocol import backbone_of, is_ours
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
 from ..datasets.locations import type_name
+from ..datasets.quick_transforms import speed_up
 from ..datasets.stand_ins import use_checked_types
 from ..description.checking import check
 from ..description.writing import describe
@@ -31,6 +40,7 @@ from ..files import free_name, replacing, write_text
 from ..version import __version__
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
+from .fp32_parts import keep_in_fp32
 from .hooks.activation_log import ActivationLogHook
 from .hooks.checkpoint import PlainContentHook
 from .hooks.curves import CurveHook
@@ -44,15 +54,21 @@ from .hooks.repeatability import OwedValidationHook, RepeatabilityHook
 from .hooks.single_samples import SingleSampleHook
 from .hooks.summary import SummaryHook, activation_of
 from .hooks.trial_validation import TrialValidationHook
+from .hooks.written_groups import WrittenGroupsHook
 from .launchers import join_processes
 from .layout import make_channels_last
-from .precision import widen_heads, with_precision
-from .rates import images_per_step, scale_rates, wrappers_of
+from .loading.loader import PackingLoader
+from .loading.workers import WorkerBudget
+from .loops import EpochLoop, StepLoop
+from .optimizers.fused import guard_fused_steps, with_fused_optimizer
+from .optimizers.groups import MergedGroups, can_merge
+from .optimizers.weight_decay import exempt_activations
+from .precision import with_precision
+from .rates import has_rates_by_group, images_per_step, scale_rates, wrappers_of
 from .resuming import Resumption, optimizer_name
 from .schedule import schedule_for
-from .seeded_loading import SeededBatches
+from .scoring_loops import TestingLoop, ValidationLoop
 from .terminal import make_brief
-from .weight_decay import exempt_activations
 
 logger = logging.getLogger("mmadashift")
 _TRAINING_HOOKS = (
@@ -70,12 +86,28 @@ _OUR_HOOKS = dict(
     CheckpointHook="SafeCheckpointHook",
     LoggerHook="FirstRankLoggerHook",
 )
+_OUR_LOOPS = {
+    EpochBasedTrainLoop: EpochLoop,
+    IterBasedTrainLoop: StepLoop,
+    ValLoop: ValidationLoop,
+    TestLoop: TestingLoop,
+}
+
+
+def _with_our_loop(loop: dict[str, Any]) -> dict[str, Any]:
+    """A loop of any other type stays, and takes the library's own steps."""
+    for stock, ours in _OUR_LOOPS.items():
+        if loop.get("type") in (stock, stock.__name__):
+            return {**loop, "type": ours}
+    return loop
 
 
 class AdaShiftRunner(Runner):
     _resume: bool
     _load_from: str | None
     _train_dataloader: Any
+    _val_dataloader: Any
+    _test_dataloader: Any
     _starts_training = False
     _repeatability: RepeatabilityHook | None = None
     _rate_factor = 1.0
@@ -85,6 +117,7 @@ class AdaShiftRunner(Runner):
     # These are set when training starts.
     rate_in_words = ""
     resumption: Resumption | None = None
+    merged_groups: MergedGroups | None = None
     saved_config: Path | None = None
     needs_config_to_predict = True
 
@@ -130,9 +163,12 @@ class AdaShiftRunner(Runner):
         if self.distributed and not is_distributed():
             join_processes(self.launcher, env_cfg.get("dist_cfg", {}))
         super().setup_env(env_cfg)
+        self._worker_budget = WorkerBudget(has_card=get_device() == "cuda")
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
-        widen_heads(model)
+        keep_in_fp32(model)
+        if hasattr(preprocessor := getattr(model, "data_preprocessor", None), "_non_blocking"):
+            preprocessor._non_blocking = True  # type: ignore[union-attr]
         if self.cfg.get("channels_last"):
             make_channels_last(model, get_device())
         if not self.distributed or get_device() != "cpu":
@@ -150,12 +186,25 @@ class AdaShiftRunner(Runner):
             dataloader = {**dataloader, "persistent_workers": False}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
+    def _packing_loader(self, dataloader: Any) -> PackingLoader:
+        has_own_seeds = self._randomness_cfg.get("diff_rank_seed", False)
+        loader = PackingLoader(self.build_dataloader(dataloader, self.seed, has_own_seeds))
+        speed_up(loader.dataset)
+        if isinstance(dataloader, dict) and self.cfg.get("fit_workers", True):
+            loader.num_workers = self._worker_budget.workers_for(loader.num_workers)
+        return loader
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        built = super().build_optim_wrapper(
-            with_precision(optim_wrapper, self.cfg.get("mixed_precision"))
-        )
+        wanted = with_precision(optim_wrapper, self.cfg.get("mixed_precision"))
+        built = super().build_optim_wrapper(with_fused_optimizer(wanted, self.model))
         for wrapper in wrappers_of(built):
             exempt_activations(wrapper.optimizer, self.model)
+        # A resumed run comes here again, with what has been built.
+        if built is not optim_wrapper and not isinstance(built, OptimWrapperDict):
+            guard_fused_steps(built.optimizer)
+            if can_merge(built.optimizer) and not has_rates_by_group(self.param_schedulers):
+                self.merged_groups = MergedGroups(built.optimizer)
+                self.register_hook(WrittenGroupsHook(self.merged_groups))
         return built
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
@@ -178,18 +227,31 @@ class AdaShiftRunner(Runner):
     def build_train_loop(self, loop: Any) -> Any:
         if not isinstance(loop, dict):
             return super().build_train_loop(loop)
-        has_own_seeds = self._randomness_cfg.get("diff_rank_seed", False)
-        loader = self.build_dataloader(self._train_dataloader, self.seed, has_own_seeds)
+        self._train_dataloader = loader = self._packing_loader(self._train_dataloader)
         if not len(loader) and "Infinite" not in type(loader.sampler).__name__:
             raise InputError(
                 f"The {len(loader.dataset)} training images do not fill one batch, and drop_last "  # type: ignore[arg-type]
                 "leaves no step to take. Lower --batch-size."
             )
-        self._train_dataloader = loader
-        self._repeatability = RepeatabilityHook(SeededBatches(loader), self.seed)
+        self._repeatability = RepeatabilityHook(loader, self.seed)
         for hook in (self._repeatability, OwedValidationHook(self._repeatability)):
             self.register_hook(hook)
-        return super().build_train_loop(loop)
+        if "type" not in loop and "by_epoch" in loop:
+            loop = dict(loop)
+            loop["type"] = EpochBasedTrainLoop if loop.pop("by_epoch") else IterBasedTrainLoop
+        return super().build_train_loop(_with_our_loop(loop))
+
+    def build_val_loop(self, loop: Any) -> Any:
+        if isinstance(loop, dict) and isinstance(self._val_dataloader, dict):
+            self._val_dataloader = self._packing_loader(self._val_dataloader)
+            loop = _with_our_loop({"type": ValLoop, **loop})
+        return super().build_val_loop(loop)
+
+    def build_test_loop(self, loop: Any) -> Any:
+        if isinstance(loop, dict) and isinstance(self._test_dataloader, dict):
+            self._test_dataloader = self._packing_loader(self._test_dataloader)
+            loop = _with_our_loop({"type": TestLoop, **loop})
+        return super().build_test_loop(loop)
 
     def train(self) -> nn.Module:
         with sole_run_in(Path(self.work_dir)):

@@ -4,7 +4,7 @@ from mmengine.config import Config
 
 from ..errors import InputError
 from .base import Task
-from .classification import Classification
+from .classification.task import Classification
 from .detection.task import Detection
 from .segmentation.task import Segmentation
 

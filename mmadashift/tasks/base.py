@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..datasets.locations import dicts_in, type_name
+from .batched import BatchedLoss
 from .results.base import Result
 from .results.legend import Legend
 
@@ -128,6 +129,17 @@ class Task(ABC):
     def most_pixels(self, model: Any) -> int | None:
         """Of an image that the model answers for pixel by pixel. A larger one is shrunk first."""
         return None
+
+    @abstractmethod
+    def batched_loss(self, model: Any, few_shapes: bool) -> BatchedLoss:
+        """The loss of a built model, for a whole batch at once. Raises NoBatchedLoss.
+
+        `few_shapes` asks for more padding of the labels, so that a few graphs serve all batches.
+        """
+
+    def predicts_apart(self, model: Any) -> bool:
+        """Whether an image's answer is known not to depend on others of its size in a batch."""
+        return False
 
     def counted_forward(self, model: Any) -> Callable[..., Any]:
         """The part of a model whose FLOPs are counted."""

@@ -85,7 +85,7 @@ def test_an_array_and_a_pil_image_give_what_their_file_does(mode, project, model
 
 def test_a_list_goes_in_batches_that_change_no_answer(project, model, monkeypatch):
     image = np.asarray(Image.open(project.val_images[0]).convert("RGB"))
-    images = [image, image[:40, :30], image[::-1], image[:, ::-1], image[5:45, :30]]
+    images = [image, image[:40, :20], image[::-1], image[:, ::-1], image[5:45, :20]]
     singles, sizes, step = [model.predict(each) for each in images], [], model.module.test_step
     monkeypatch.setattr(
         model.module, "test_step", lambda batch: sizes.append(len(batch["inputs"])) or step(batch)
@@ -94,6 +94,11 @@ def test_a_list_goes_in_batches_that_change_no_answer(project, model, monkeypatc
         assert_same(result, single)
     assert sizes == ([5] if project.task == "imagenet" else [3, 2])
     assert model.predict([]) == []
+    if project.task == "retinanet":  # It pads these two to one size, in company or not.
+        pair = [image, image[:40, :30]]
+        for result, single in zip(model.predict(pair), map(model.predict, pair), strict=True):
+            assert_same(result, single)
+        assert sizes[2:] == [2, 1, 1]
 
 
 @pytest.mark.parametrize("project", ["imagenet"], indirect=True)

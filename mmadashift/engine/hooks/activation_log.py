@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...activations.adashift import AdaShift
 from ...activations.fractional import FractionalActivation
+from .losses import on_host
 
 
 class ActivationLogHook(Hook):
@@ -39,7 +40,8 @@ class ActivationLogHook(Hook):
         while self._watches:
             self._watches.pop().observer = None
         if self._values:
-            scalars = {name: value.item() for name, value in self._values.items()}
+            (scalars,) = on_host([self._values])
+            scalars = {name: float(value) for name, value in scalars.items()}
             runner.visualizer.add_scalars(scalars, step=runner.iter + 1)
             self._values.clear()
 

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import torch
 from mmengine.hooks import LoggerHook, RuntimeInfoHook
 from mmengine.runner import Runner
 from torch import Tensor
+
+_LONGEST_HISTORY = 100_000
 
 
 class LossReaderHook(RuntimeInfoHook):
@@ -43,12 +46,27 @@ class LossReaderHook(RuntimeInfoHook):
         super().before_val(runner)
 
     def read(self, runner: Runner) -> None:
-        unread, self._unread, self._has_read = self._unread, {}, True
+        unread = dict(zip(self._unread, on_host(list(self._unread.values())), strict=True))
+        self._unread, self._has_read = {}, True
         for outputs in unread.values():
             for name, value in outputs.items():
                 runner.message_hub.update_scalar(f"train/{name}", value)
+        # mmengine copies a scalar's whole history, of up to a million values, to add one.
+        if runner.iter > _LONGEST_HISTORY and not runner.log_processor.custom_cfg:
+            for history in runner.message_hub.log_scalars.values():
+                history.max_length = _LONGEST_HISTORY
         if losses := {step: float(each["loss"]) for step, each in unread.items() if "loss" in each}:
             runner.call_hook("after_losses", losses=losses)
+
+
+def on_host(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Replace the device's single values by numbers, with one wait for all."""
+    tensors = [v for each in records for v in each.values() if would_wait(v) and v.numel() == 1]
+    if not tensors:
+        return records
+    values = torch.cat([each.reshape(1).float() for each in tensors]).tolist()
+    numbers = dict(zip(map(id, tensors), values, strict=True))
+    return [{name: numbers.get(id(v), v) for name, v in each.items()} for each in records]
 
 
 def would_wait(value: Any) -> bool:

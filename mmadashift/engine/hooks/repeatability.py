@@ -9,7 +9,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 
 from ...datasets.random_state import seed_host
-from ..seeded_loading import STEPPING, SeededBatches, derive_seed
+from ..loading.loader import PackingLoader, Position
+from ..loops import StepLoop
+from ..seeds import STEPPING, derive_seed
 
 # The step of the latest validation, among the facts that checkpoints keep.
 VALIDATED = "last_validated_iter"
@@ -20,25 +22,26 @@ class RepeatabilityHook(Hook):
 
     priority = "HIGHEST"
 
-    def __init__(self, batches: SeededBatches, run_seed: int) -> None:
-        self.batches, self.first_seed = batches, run_seed
+    def __init__(self, loader: PackingLoader, run_seed: int) -> None:
+        self.loader, self.first_seed = loader, run_seed
         self.skipped = 0
         self._epoch_start = (-1, 0)
 
     def before_train(self, runner: Runner) -> None:
         # A resumed run adopts its checkpoint's seed, after the sampler was built.
-        if getattr(self.batches.sampler, "seed", None) == self.first_seed:
-            self.batches.sampler.seed = runner.seed  # type: ignore[union-attr]
+        if getattr(self.loader.index_sampler, "seed", None) == self.first_seed:
+            self.loader.index_sampler.seed = runner.seed
 
     def before_train_epoch(self, runner: Runner) -> None:
         loop = runner.train_loop
         if isinstance(loop, IterBasedTrainLoop):
-            self.batches.position(runner.seed, None, runner.iter)
+            self.loader.position = Position(runner.seed, None, runner.iter)
             # The loop discards one batch for each earlier step. These cost nothing to load.
             blanks = itertools.repeat(None, runner.iter)
-            loop.dataloader_iterator = itertools.chain(blanks, loop.dataloader)
+            batches = self.loader.parcels() if isinstance(loop, StepLoop) else self.loader
+            loop.dataloader_iterator = itertools.chain(blanks, batches)
         else:
-            self.batches.position(runner.seed, runner.epoch, self.skipped)
+            self.loader.position = Position(runner.seed, runner.epoch, self.skipped)
             self._epoch_start, self.skipped = (runner.epoch, runner.iter - self.skipped), 0
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:

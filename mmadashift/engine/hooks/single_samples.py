@@ -1,6 +1,5 @@
 """Lets a batch of one image through BatchNorm after global pooling."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from mmengine.hooks import Hook
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...activations.sites import sited_prefixes
+from ..loading.parcels import sample_count
 
 
 class SingleSampleHook(Hook):
@@ -19,7 +19,7 @@ class SingleSampleHook(Hook):
         self._switched: list[nn.Module] = []
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        if not isinstance(data_batch, Mapping) or len(data_batch.get("data_samples") or ()) != 1:
+        if sample_count(data_batch) != 1:
             return
         ours = sited_prefixes(runner.model)
         self._handles = [

@@ -33,7 +33,7 @@ class SummaryHook(Hook):
         _say_data(runner, datasets)
         _say_model(runner)
         logger.info(runner.rate_in_words)
-        _say_device(runner, precision_of(runner.optim_wrapper))
+        _say_device(runner, precision_of(runner.optim_wrapper), runner.train_dataloader)
         _list_held_out(runner)
         self._first_step = runner.iter
 
@@ -44,9 +44,8 @@ class SummaryHook(Hook):
     def before_test(self, runner: Runner) -> None:
         _say_data(runner, dict(test=runner.test_dataloader.dataset))
         _say_model(runner)
-        _say_device(
-            runner, "mixed precision" if getattr(runner.test_loop, "fp16", False) else "fp32"
-        )
+        precision = "mixed precision" if getattr(runner.test_loop, "fp16", False) else "fp32"
+        _say_device(runner, precision, runner.test_dataloader)
 
     def after_test_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
         if not batch_idx:
@@ -82,11 +81,12 @@ def _say_model(runner: Runner) -> None:
     logger.info(f"Start: {start or model_cfg.get('pretrained') or 'random weights'}")
 
 
-def _say_device(runner: Runner, precision: str) -> None:
+def _say_device(runner: Runner, precision: str, loader: Any) -> None:
     device = next(runner.model.parameters()).device
     parts = [torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()]
     parts += [f"{runner.world_size} processes"] * (runner.world_size > 1)
     parts += [f"threads: {torch.get_num_threads()}"] * (device.type == "cpu")
+    parts.append(f"loader workers: {loader.num_workers}")
     logger.info(f"Device: {', '.join(parts)}, {precision}")
     logger.info(f"Log: {runner.logger.log_file}")
 

@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 
 from ...activations.swap.matching import matching_paused
 from ...errors import InputError, abridge, suggest
-from ...tasks.class_accuracy import ClassAccuracy
+from ...tasks.classification.class_accuracy import ClassAccuracy
 
 # Those known to work on a part of the data, and to write nothing.
 _TRIED_METRICS = {"Accuracy", "CocoMetric", "IoUMetric", "SingleLabelMetric", "VOCMetric"}

@@ -1,4 +1,4 @@
-"""The detection task."""
+"""The detection task. Its methods import mmdet, which the other tasks do without."""
 
 import math
 import re
@@ -24,7 +24,9 @@ from ...datasets.locations import (
     type_name,
 )
 from ...errors import InputError
+from ...known_code import inherits
 from ..base import PIXELS_AT_ONCE, BenchmarkInput, Decoder, Task
+from ..batched import BatchedLoss
 from ..image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
 from ..results.base import Result
 from ..results.detection import DetectionResult
@@ -147,6 +149,17 @@ class Detection(Task):
         has_masks = any("mask" in name for name, _ in model.named_modules())
         return PIXELS_AT_ONCE if has_masks else None
 
+    def batched_loss(self, model: Any, few_shapes: bool) -> BatchedLoss:
+        from .retina_loss import RetinaLoss
+
+        return RetinaLoss(model, few_shapes)
+
+    def predicts_apart(self, model: Any) -> bool:
+        from mmdet.models import SingleStageDetector, TwoStageDetector
+
+        kinds = (SingleStageDetector, TwoStageDetector)
+        return any(inherits(model, kind, "forward predict val_step test_step") for kind in kinds)
+
     def counted_forward(self, model: Any) -> Callable[..., Any]:
         """A two-stage detector is counted up to its neck."""
         return model.extract_feat if hasattr(model, "roi_head") else model.forward
@@ -166,7 +179,6 @@ class Detection(Task):
         }
 
     def decoder(self, model: Any) -> Decoder | None:
-        # It imports mmdet, which the other tasks do without.
         from .decoding import BoxDecoder
 
         return BoxDecoder(model.bbox_head)

@@ -32,11 +32,19 @@ class _Bilinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        if upstream.shape[2:] == ctx.input_size:
+            return upstream, None, None
         rows, columns = (
             _contributions(before, after, ctx.align_corners, upstream)
             for before, after in zip(ctx.input_size, upstream.shape[2:], strict=True)
         )
-        return rows @ (upstream @ columns.T), None, None
+        if (pixels := upstream.permute(0, 2, 3, 1)).stride(3) != 1:
+            return rows @ (upstream @ columns.T), None, None
+        # In channels-last this order needs no change of layout.
+        shorter = torch.bmm(rows.expand(len(pixels), -1, -1), pixels.flatten(2))
+        lines = shorter.view(-1, *pixels.shape[2:])
+        smaller = torch.bmm(columns.expand(len(lines), -1, -1), lines)
+        return smaller.unflatten(0, shorter.shape[:2]).permute(0, 3, 1, 2), None, None
 
 
 class RepeatableBilinear(TorchFunctionMode):
@@ -58,12 +66,15 @@ class RepeatableBilinear(TorchFunctionMode):
 class RepeatableSegformerHead(SegformerHead):
     """mmseg's All-MLP head, with the same keys and outputs."""
 
-    def loss(self, *args: Any, **kwargs: Any) -> Any:
+    def loss_by_feat(self, *args: Any, **kwargs: Any) -> Any:
         with RepeatableBilinear():
-            return super().loss(*args, **kwargs)
+            return super().loss_by_feat(*args, **kwargs)
 
     def forward(self, inputs: Any) -> Tensor:
         """A large prediction goes in strips, since the joined levels take a kilobyte a pixel."""
+        if torch.is_grad_enabled() and not torch.jit.is_tracing():
+            with RepeatableBilinear():
+                return super().forward(inputs)
         levels = self._transform_inputs(inputs)
         batch, _, height, width = levels[0].shape
         step = max(_VALUES_AT_ONCE // (batch * len(levels) * self.channels * width), 1)
@@ -85,7 +96,7 @@ class RepeatableSegformerHead(SegformerHead):
             isinstance(each.norm, _BatchNorm | None) and isinstance(each.activate, nn.ReLU)
             for each in (*self.convs, self.fusion_conv)
         )
-        is_prediction = not (self.training or torch.is_grad_enabled() or torch.jit.is_tracing())
+        is_prediction = not (self.training or torch.jit.is_tracing())
         return is_local and is_prediction and self.interpolate_mode == "bilinear"
 
     def _strip(self, conv: nn.Module, level: Tensor, rows: Tensor, width: int) -> Tensor:

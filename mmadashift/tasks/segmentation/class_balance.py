@@ -34,16 +34,23 @@ class BalancedCrossEntropyLoss(nn.Module):
     def forward(
         self, logits: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = 255
     ) -> Tensor:
+        is_stray = (label != ignore_index) & ((label < 0) | (label >= logits.shape[1]))
+        if is_stray.any():
+            raise InputError(
+                f"A mask holds the value {label[is_stray][0]}. Masks must hold class indices below "
+                f"{logits.shape[1]}, or {ignore_index} for ignored pixels."
+            )
+        return self.of_checked(logits, label, weight, ignore_index)
+
+    def of_checked(
+        self, logits: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int
+    ) -> Tensor:
+        """The loss of labels that are known to be valid. It does not wait for the device."""
         # Not functional.cross_entropy: torch lists its last step as not deterministic on CUDA.
         classes = torch.arange(logits.shape[1], device=label.device)[:, None, None]
         is_true = label[:, None] == classes
         losses = -torch.where(is_true, logits.float().log_softmax(dim=1), 0).sum(dim=1)
         labelled = label != ignore_index
-        if (stray := labelled & ~is_true.any(dim=1)).any():
-            raise InputError(
-                f"A mask holds the value {label[stray][0]}. Masks must hold class indices below "
-                f"{logits.shape[1]}, or {ignore_index} for ignored pixels."
-            )
         pixel_weight = labelled.float() if weight is None else labelled * weight
         if self.class_weight is not None:
             pixel_weight = pixel_weight * self.class_weight[label * labelled]

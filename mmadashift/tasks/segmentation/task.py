@@ -21,7 +21,9 @@ from ...datasets.locations import (
 )
 from ...datasets.masks import ignore_index_for
 from ...errors import InputError
+from ...known_code import inherits
 from ..base import PIXELS_AT_ONCE, BenchmarkInput, Task
+from ..batched import BatchedLoss
 from ..image_sizes import no_size_to_change, scale_steps, scaled, sides_of, size_option, sized_steps
 from ..results.base import Result
 from ..results.legend import Legend
@@ -118,6 +120,16 @@ class Segmentation(Task):
 
     def most_pixels(self, model: Any) -> int | None:
         return min(PIXELS_AT_ONCE, _LOGITS_AT_ONCE // model.num_classes)
+
+    def batched_loss(self, model: Any, few_shapes: bool) -> BatchedLoss:
+        from .batched_loss import SegmentationLoss
+
+        return SegmentationLoss(model)
+
+    def predicts_apart(self, model: Any) -> bool:
+        from mmseg.models import EncoderDecoder
+
+        return inherits(model, EncoderDecoder, "forward predict val_step test_step")
 
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         logits = model(images, mode="tensor")

@@ -3,7 +3,7 @@
 from torch import nn
 from torch.optim import Optimizer
 
-from ..activations.base import Activation
+from ...activations.base import Activation
 
 
 def exempt_activations(optimizer: Optimizer, model: nn.Module) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine.evaluator import BaseMetric
 
-from .class_tables import log_class_table
+from ..class_tables import log_class_table
 
 
 class ClassAccuracy(BaseMetric):

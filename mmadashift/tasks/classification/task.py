@@ -12,9 +12,9 @@ from mmengine.config import Config, ConfigDict
 from PIL import Image
 from torch import Tensor
 
-from ..datasets.layouts.class_folders import class_folders, read_class_folders
-from ..datasets.layouts.listing import Listing
-from ..datasets.locations import (
+from ...datasets.layouts.class_folders import class_folders, read_class_folders
+from ...datasets.layouts.listing import Listing
+from ...datasets.locations import (
     SPLITS,
     all_datasets,
     dataset_configs,
@@ -23,12 +23,13 @@ from ..datasets.locations import (
     metric_configs,
     type_name,
 )
-from .base import BenchmarkInput, Task
+from ..base import BenchmarkInput, Task
+from ..batched import BatchedLoss
+from ..image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
+from ..results.base import Result
+from ..results.classification import ClassificationResult
+from ..results.legend import Legend
 from .class_accuracy import ClassAccuracy
-from .image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
-from .results.base import Result
-from .results.classification import ClassificationResult
-from .results.legend import Legend
 
 _CUSTOM_TYPES = ("CustomDataset", "CheckedClassDataset")
 
@@ -127,6 +128,11 @@ class Classification(Task):
         if any(type(each).__name__ == "Accuracy" for each in getattr(evaluator, "metrics", ())):
             evaluator.metrics.append(ClassAccuracy())
             evaluator.metrics[-1].dataset_meta = evaluator.dataset_meta
+
+    def batched_loss(self, model: Any, few_shapes: bool) -> BatchedLoss:
+        from .batched_loss import ClassificationLoss
+
+        return ClassificationLoss(model)
 
     def raw_outputs(self, model: Any, images: Tensor) -> dict[str, Tensor]:
         return dict(logits=model(images, mode="tensor"))

@@ -1,0 +1,8 @@
+import pytest
+
+from . import cards
+
+
+@pytest.fixture
+def card(monkeypatch):
+    return cards.install(monkeypatch)
