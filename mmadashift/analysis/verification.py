@@ -17,6 +17,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from ..engine.loading.parcels import opened
+from ..engine.loops import replays_of
 from ..errors import InputError
 
 # For each step, a digest of each tensor: the batch, the losses, and the weights after it.
@@ -61,10 +62,17 @@ def verify(cfg: Config, steps: int, say: Callable[[str], None]) -> int:
         raise InputError("This config has no seed, so its runs differ. Set randomness.seed.")
     with tempfile.TemporaryDirectory(prefix="verify") as folder:
         say(f"Training {steps} steps.")
-        expected = trace_run(cfg, Path(folder, "first"), steps)
+        expected, graphs = _run(cfg, Path(folder, "first"), steps)
         steps = len(expected)
         say("Training them again.")
         _compare("A second run", expected, trace_run(cfg, Path(folder, "second"), steps))
+        if graphs:
+            say(f"Training them without CUDA graphs, of which the first run captured {graphs}.")
+            eager = copy.deepcopy(cfg)
+            eager.cuda_graphs = False
+            _compare(
+                "A run without graphs", expected, trace_run(eager, Path(folder, "eager"), steps)
+            )
         if steps < 2:
             raise InputError("The whole run has one step, so it cannot be interrupted.")
         say(f"Stopping after step {steps // 2}, and resuming.")
@@ -76,6 +84,11 @@ def verify(cfg: Config, steps: int, say: Callable[[str], None]) -> int:
 
 def trace_run(cfg: Config, work_dir: Path, last_step: int, *, resume: bool = False) -> Trace:
     """Train up to `last_step` under the config's own schedule, and leave a checkpoint there."""
+    return _run(cfg, work_dir, last_step, resume)[0]
+
+
+def _run(cfg: Config, work_dir: Path, last_step: int, resume: bool = False) -> tuple[Trace, int]:
+    """Also returns the number of graphs that were captured."""
     cfg = copy.deepcopy(cfg)
     name = f"{work_dir.parent.name}_{work_dir.name}_{last_step}"
     cfg.work_dir, cfg.experiment_name, cfg.resume = str(work_dir), name, resume
@@ -89,7 +102,8 @@ def trace_run(cfg: Config, work_dir: Path, last_step: int, *, resume: bool = Fal
     runner.register_hook(hook)
     with suppress(_Stop):
         runner.train()
-    return hook.trace
+    replays = replays_of(runner)
+    return hook.trace, replays.captured if replays else 0
 
 
 def _compare(subject: str, expected: Trace, actual: Trace) -> None:

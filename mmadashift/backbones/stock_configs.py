@@ -85,6 +85,9 @@ def stock_counterpart(model: ConfigDict, library: str) -> dict[str, Any]:
     ours = backbone_class(model)
     stock: Any = next(kind for kind in ours.__mro__ if _origin(kind)[0] == "mmpretrain")
     options = {key: value for key, value in model.backbone.items() if key != "type"}
+    if stock.__name__ == "ResNet" and options["depth"] not in ours.arch_settings:
+        # No library has CIFAR's bottleneck ResNets.
+        return dict(model.backbone, act_cfg="stock")
     if stock.__name__ == "ResNet":
         defaults, depth = _defaults(ours), options["depth"]
         block, blocks = ours.arch_settings[depth]

@@ -4,20 +4,22 @@ Each takes the stock transform's random draws. The blur and the resized crop dif
 rounding, and the others not at all.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import cv2
+import mmcv
 import numpy as np
 import torch
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torch.nn import functional
 
 from ..known_code import package_of
 
 Results = dict[str, Any]
+# Below this many values, the cost of a call outweighs that of the pixels.
+_SMALL_IMAGE = 2**13
 
 
 def speed_up(part: Any) -> None:
@@ -46,15 +48,38 @@ def _stock(step: Any, results: Results) -> Any:
 
 def _pack(step: Any, results: Results) -> Any:
     """The stock step finds the planes apart already, and copies nothing."""
-    planes = np.stack(cv2.split(results["img"]))
+    if (image := results["img"]).size < _SMALL_IMAGE:
+        planes = image.transpose(2, 0, 1).copy()
+    else:
+        planes = np.stack(cv2.split(image))
     return _stock(step, results | dict(img=planes.transpose(1, 2, 0)))
 
 
 def _flip(step: Any, results: Results) -> Any:
     """The stock step gives a reversed view, which the next one would copy byte by byte."""
-    results = _stock(step, results)
+    is_simple = isinstance(step.prob, float) and isinstance(step.direction, str)
+    if is_simple and package_of(type(step)) == "mmcv" and not hasattr(step, "_cache_enabled"):
+        # The number that the stock step's slow `np.random.choice` draws.
+        is_flipped = np.random.random_sample() < step.prob
+        results.update(flip=is_flipped, flip_direction=step.direction if is_flipped else None)
+        if is_flipped:
+            step._flip(results)
+    else:
+        results = _stock(step, results)
     if results["img"].strides[1] < 0:
         results["img"] = cv2.flip(results["img"][:, ::-1], 1)
+    return results
+
+
+def _crop(step: Any, results: Results) -> Any:
+    """The stock step cuts its one box with the code for many."""
+    if step.pad_if_needed:
+        return _stock(step, results)
+    image = results["img"]
+    if step.padding is not None:
+        image = mmcv.impad(image, padding=step.padding, pad_val=step.pad_val)
+    top, left, height, width = step.rand_crop_params(image)
+    results.update(img=image[top : top + height, left : left + width], img_shape=(height, width, 3))
     return results
 
 
@@ -73,15 +98,14 @@ def _resized_crop(step: Any, results: Results) -> Any:
 
 
 def _blur(step: Any, results: Results) -> Any:
-    """Pillow's blur is three box filters along each axis, with fractional ends."""
+    """Pillow's blur is three box filters along each axis, each with a third of the variance."""
     if step.random_disable():
         return results
-    variance = (step.random_magnitude() if step.radius is None else step.radius) ** 2 / 3
-    reach = math.floor((math.sqrt(12 * variance + 1) - 1) / 2)
-    end = (
-        (2 * reach + 1) * (reach * (reach + 1) / 3 - variance) / (2 * (variance - (reach + 1) ** 2))
-    )
-    box = np.array([end, *[1] * (2 * reach + 1), end]) / (2 * (reach + end) + 1)
+    radius = step.random_magnitude() if step.radius is None else step.radius
+    if (variance := radius**2 / 3) >= 2 / 3:  # Wider boxes would differ at the image's edge.
+        blurred = Image.fromarray(results["img"]).filter(ImageFilter.GaussianBlur(radius))
+        return results | dict(img=np.array(blurred))
+    box = np.array([variance / 2, 1 - variance, variance / 2])
     kernel = np.convolve(np.convolve(box, box), box)
     results["img"] = cv2.sepFilter2D(
         results["img"], -1, kernel, kernel, borderType=cv2.BORDER_REFLECT
@@ -117,6 +141,7 @@ _QUICK: dict[str, Callable[..., Any]] = {
     "mmpretrain.Equalize": partial(_by_histogram, ImageOps.equalize),
     "mmpretrain.GaussianBlur": _blur,
     "mmpretrain.PackInputs": _pack,
+    "mmpretrain.RandomCrop": _crop,
     "mmpretrain.RandomResizedCrop": _resized_crop,
     "mmseg.PackSegInputs": _pack,
     "mmseg.RandomFlip": _flip,

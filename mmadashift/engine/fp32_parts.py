@@ -37,6 +37,13 @@ def keep_in_fp32(model: nn.Module) -> None:
             _wrap(module, "forward", _with_fp32_outputs)
 
 
+def guard_narrow_maps(model: nn.Module) -> None:
+    """On a CPU with bf16, torch's strided convolution of one column gets a random gradient."""
+    for conv in (each for each in model.modules() if isinstance(each, nn.Conv2d)):
+        if conv.stride[1] > 1 and conv.kernel_size[1] > 1:
+            _wrap(conv, "forward", _in_fp32_if_narrow)
+
+
 def _wrap(module: nn.Module, name: str, wrapper: Any) -> None:
     if hasattr(type(module), name) and name not in vars(module):
         # Not a closure, so that a copy of the model calls its own method.
@@ -46,6 +53,10 @@ def _wrap(module: nn.Module, name: str, wrapper: Any) -> None:
 def _in_fp32(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
     with torch.autocast("cuda" if get_device() == "cuda" else "cpu", enabled=False):
         return getattr(type(module), name)(module, *_widened(args), **_widened(kwargs))
+
+
+def _in_fp32_if_narrow(module: nn.Module, name: str, x: Tensor) -> Any:
+    return _in_fp32(module, name, x) if x.shape[-1] == 1 else getattr(type(module), name)(module, x)
 
 
 def _with_fp32_outputs(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,10 +6,16 @@ from mmengine.hooks import DistSamplerSeedHook
 from mmengine.runner import BaseLoop, EpochBasedTrainLoop, IterBasedTrainLoop
 
 from .loading.parcels import opened
+from .stepping.replays import Replays
 from .stepping.step import step_for
 from .users_hooks import users_hook_in
 
 _BETWEEN_EPOCHS = "before_train_epoch after_train_epoch before_val after_val_epoch after_val"
+
+
+def replays_of(runner: Any) -> Replays | None:
+    """Those of a run that has started, if it has graphs."""
+    return runner.train_loop.step.replays if isinstance(runner.train_loop, _Stepping) else None
 
 
 class _Stepping(BaseLoop):

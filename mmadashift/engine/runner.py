@@ -40,7 +40,7 @@ from ..files import free_name, replacing, write_text
 from ..version import __version__
 from .allocator import keep_freed_memory
 from .determinism import prepare_strict_mode
-from .fp32_parts import keep_in_fp32
+from .fp32_parts import guard_narrow_maps, keep_in_fp32
 from .hooks.activation_log import ActivationLogHook
 from .hooks.checkpoint import PlainContentHook
 from .hooks.curves import CurveHook
@@ -167,6 +167,8 @@ class AdaShiftRunner(Runner):
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         keep_in_fp32(model)
+        if get_device() == "cpu" and self.cfg.get("mixed_precision") is True:
+            guard_narrow_maps(model)
         if hasattr(preprocessor := getattr(model, "data_preprocessor", None), "_non_blocking"):
             preprocessor._non_blocking = True  # type: ignore[union-attr]
         if self.cfg.get("channels_last"):

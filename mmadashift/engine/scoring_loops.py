@@ -28,6 +28,8 @@ class _Scoring(BaseLoop):
         self._model = runner.model.module if runner.distributed else runner.model
         self._queue: ShapeQueue | None = None
         self._has_room = True
+        stages = f"before_{self.stage}_iter after_{self.stage}_iter"
+        self.dataloader.is_for_device = not users_hook_in(runner, stages)
         self._features = FeatureReplays(self._model, runner.cfg.get("cuda_graphs", True))
         try:
             return super().run()

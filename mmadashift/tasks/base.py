@@ -137,6 +137,10 @@ class Task(ABC):
         `few_shapes` asks for more padding of the labels, so that a few graphs serve all batches.
         """
 
+    def use_stock_head(self, cfg: Config) -> None:
+        """Put the library's own head and loss in the place of ours, for a benchmark."""
+        return
+
     def predicts_apart(self, model: Any) -> bool:
         """Whether an image's answer is known not to depend on others of its size in a batch."""
         return False

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from mmengine.registry import MODELS
+from mmengine.runner import Runner
 from PIL import Image
 
 from mmadashift.analysis.benchmark.report import summarise
@@ -92,3 +93,28 @@ def test_an_activation_without_a_kernel_has_no_fused_row():
 def test_bad_arguments_are_named(arguments, message, capsys):
     assert run("benchmark", *arguments) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.each_value
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_whole_loop_is_timed_beside_the_stock_runner(project, workers, capsys, monkeypatch):
+    trained, train = [], Runner.train
+    monkeypatch.setattr(Runner, "train", lambda runner: trained.append(runner) or train(runner))
+    options = ["--seconds", 0.01, "--cfg-options", f"train_dataloader.num_workers={workers}"]
+    assert run("benchmark", project.config, "--loop", "--data-root", project.data, *options) == 0
+    assert "stock, AMP" in capsys.readouterr().out
+    (path,) = Path("work_dirs/benchmark").glob("*_loop_batch2.json")
+    stock, _, ours, _ = rows = json.loads(path.read_text())["rows"]
+    assert all(0 < row["loader"] < row["step"] and row["launches"] > 0 for row in rows)
+    assert ours["waits"] < stock["waits"]
+    assert ours["launches"] < stock["launches"]
+    for runner in trained:
+        packages = {type(each).__module__.partition(".")[0] for each in runner.model.modules()}
+        assert ("mmadashift" in packages) == (type(runner) is not Runner)
+    assert len(trained) == 4
+
+
+@pytest.mark.parametrize("flags", [["--loop", "--dtype", "bf16"], ["--data-root", "."]])
+def test_the_loop_and_the_model_have_their_own_flags(flags, capsys):
+    assert run("benchmark", "retinanet_adashift_b", *flags) == 1
+    assert "for --loop" in capsys.readouterr().err

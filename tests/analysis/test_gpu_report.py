@@ -1,3 +1,4 @@
+import re
 import sys
 import time
 from pathlib import Path
@@ -48,4 +49,6 @@ def test_the_whole_report_on_the_cpu():
         "-m", "mmadashift.analysis.gpu_report", "--cpu", "--out-dir", ".", "--seconds", 850
     )
     assert result.returncode == 0, result.stdout + Path("the-cpu.md").read_text("utf-8")
-    assert "15 of 15 parts passed" in Path("the-cpu.md").read_text("utf-8")
+    page = Path("the-cpu.md").read_text("utf-8")
+    assert "16 of 16 parts passed" in page
+    assert re.search(r"\| The demo( \| [\d.]+){4} times fp32", page)

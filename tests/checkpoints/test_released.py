@@ -17,7 +17,7 @@ from mmadashift.checkpoints.loading import load_model
 from mmadashift.checkpoints.reading import read_checkpoint
 from mmadashift.errors import InputError
 
-from ..tiny import ROOT
+from ..tiny import ROOT, weights_of
 
 FORMAT_1 = str(ROOT / "tests/checkpoints/released/format_1.pth")
 FORMAT_2_SCHEMES = """adashift-b adashift-ma adashift-hyb adashift-x fractional-relu swish acon-c
@@ -132,6 +132,20 @@ def test_a_format_2_training_run_resumes(projects):
     assert after["meta"]["iter"] == 2 * before["meta"]["iter"]
     assert before["meta"]["mmadashift"]["format"] == 2
     assert before["meta"]["mmadashift"]["act_cfg"] == "adashift-ma"
+
+
+def test_a_run_of_release_0_4_resumes_to_where_that_release_took_it(projects, capsys):
+    """Its optimiser has a group for each parameter, and is not fused."""
+    shutil.copytree(ROOT / "tests/checkpoints/released/format_3_run", "work")
+    options = """model.backbone.base_channels=1 model.backbone.stem_channels=2
+        model.head.in_channels=32 model.head.num_classes=5 train_dataloader.batch_size=4
+        train_dataloader.dataset.pipeline=[dict(type='LoadImageFromFile'),dict(type='PackInputs')]
+        optim_wrapper.paramwise_cfg.custom_keys=dict(head=dict(lr_mult=3))
+        auto_scale_lr.enable=False train_cfg.max_epochs=3"""
+    assert projects["imagenet"].train("--resume", "--cfg-options", *options.split()) == 0
+    assert "Changed since" not in capsys.readouterr().out
+    expected = load_file(ROOT / "tests/checkpoints/released/format_3_run_end.safetensors")
+    torch.testing.assert_close(dict(weights_of("work/epoch_3.pth")), expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_later_format_asks_for_an_upgrade():

@@ -117,6 +117,35 @@ optim_wrapper = dict(accumulative_counts=2)
 
 
 @pytest.mark.slow
+def test_two_ranks_replay_their_steps_and_average_as_the_library_does(projects):
+    """One rank's graphs fail, and it must still meet the other."""
+    project = projects["imagenet"]
+    Path("stand_in.py").write_text("""
+import os, pytest
+from tests.engine import cards
+card = cards.install(pytest.MonkeyPatch())
+if os.environ["RANK"] == "1":
+    card.capture = None
+""")
+    Path("config.py").write_text(f"""
+_base_ = {str(project.config)!r}
+custom_imports = dict(imports=["mmadashift", "stand_in"])
+train_cfg = dict(max_epochs=5, val_interval=5)
+optim_wrapper = dict(accumulative_counts=2, optimizer=dict(lr=0.5))
+param_scheduler = None
+""")
+    path, outputs = os.pathsep.join(map(str, (Path.cwd(), ROOT))), {}
+    for name in ("default", "cuda_graphs", "batched_loss"):
+        options = ["--cfg-options", f"{name}=False"] if name != "default" else []
+        arguments = [*project.arguments(name), *options]
+        outputs[name] = launch("dist_train.sh", "config.py", 2, *arguments, PYTHONPATH=path)
+    assert "Steps replayed: 3 of 5." in outputs["default"]
+    replayed, eager, stock = (weights_of(f"{name}/epoch_5.pth") for name in outputs)
+    assert_same_weights(replayed, eager)
+    torch.testing.assert_close(dict(replayed), dict(stock), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.slow
 def test_two_ranks_with_their_own_images_get_one_sharpness(projects):
     project = projects["kitti_materials"]
     Path("dump_hook.py").write_text(DUMP_HOOK.replace("after_train(self, runner)", FIRST_STEP))

@@ -14,7 +14,7 @@ from torch import nn
 import mmadashift
 from mmadashift.engine.stepping import inference, replays
 
-from ..tiny import assert_same_weights
+from ..tiny import assert_same_weights, run
 from .running import Interrupt, build_runner, train
 from .test_repeatability import assert_same_run, by_iteration, noisy
 
@@ -264,3 +264,15 @@ def test_on_a_card(project, said, mixed):
 def test_a_failed_capture_leaves_a_card_usable(projects, said, habit):
     same_with_graphs(projects["imagenet"], odd_neck(habit) | {"model.backbone.drop_path_rate": 0.3})
     assert "since the capture failed" in said.text
+
+
+def test_verify_compares_a_run_without_graphs_too(projects, card, capsys):
+    project = projects["retinanet"]
+    assert run("verify", project.config, "--data-root", project.data, "--steps", 4) == 0
+    assert "without CUDA graphs, of which the first run captured 1" in capsys.readouterr().out
+
+
+def test_one_flag_turns_them_off(projects, card, capsys):
+    assert projects["imagenet"].train("--no-graphs") == 0
+    assert "Step: a batched loss, without CUDA graphs, since they are" in capsys.readouterr().out
+    assert not card.captures

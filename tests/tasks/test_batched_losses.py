@@ -162,7 +162,7 @@ def test_segmentation(projects, options, values):
 
 
 def photos(sizes, label=None):
-    samples = [DataSample().set_gt_label(label or 7 * at) for at in range(len(sizes))]
+    samples = [DataSample().set_gt_label(label or at) for at in range(len(sizes))]
     inputs = [image(*size) for size in sizes]
     return dict(
         inputs=torch.stack(inputs) if len(set(sizes)) == 1 else inputs, data_samples=samples

@@ -55,7 +55,7 @@ def benchmark(
     require_replaceable(figures, plot)
     results = measure(subject.build, variants, rounds)
     rows = summarise(results, subject.shape[0], subject.seconds_at_copy_speed)
-    machine = describe_machine(setting)
+    machine = describe_machine(setting.device)
     title = "{name}: {device}, {threads} threads, torch {torch}".format(name=stem.name, **machine)
     record = dict(name=stem.name, machine=machine, shape=subject.shape, rows=rows)
     write_text(figures, json.dumps(record, indent=2))

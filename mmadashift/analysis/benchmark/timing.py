@@ -17,7 +17,7 @@ from ...activations.base import Activation
 from ...errors import InputError
 from ...ops.fused.dispatch import fused_kernels, has_failed
 from ...progress import progress
-from .workloads import Setting, Workload
+from .workloads import Workload
 
 VARIANTS = ("stock", "stock-compiled", "plain", "plain-compiled", "fused", "fused-compiled")
 PHASES = ("training", "inference")
@@ -62,9 +62,9 @@ def copy_bandwidth(like: Tensor) -> float:
     return 2 * like.nbytes / min(_time(copy, repeats, like.device) for _ in range(9))
 
 
-def describe_machine(setting: Setting) -> dict[str, Any]:
-    if setting.device.type == "cuda":
-        name = torch.cuda.get_device_name(setting.device)
+def describe_machine(device: torch.device) -> dict[str, Any]:
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
     else:
         lines = (
             Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []

@@ -14,6 +14,7 @@ from torch import Tensor, distributed, nn
 
 from ...activations.fractional import FractionalReLU, FractionalSwish
 from ...activations.variants import AdaShiftB, AdaShiftMA
+from ...engine.stepping.card import Card
 from ...ops.branches import Branch
 from ...ops.fused import site
 
@@ -62,6 +63,26 @@ def cuda_graph() -> None:
     (actual,) = torch.autograd.grad(graphed(*inputs), inputs[0], maps[2])
     torch.testing.assert_close(actual, expected[1], rtol=0, atol=0)
     print("A captured step gives the same bits.")
+
+
+def failing_captures() -> None:
+    """After one that torch refuses and one that CUDA breaks off, the card must still work."""
+    x = torch.ones(1024, device="cuda")
+    for spoil in (lambda: x.sum().item(), lambda: torch.cuda.current_stream().query()):
+        card = Card(x.device)
+        try:
+            card.capture(spoil)
+            sys.exit("A capture that should have failed did not.")
+        except RuntimeError as error:
+            print(f"Refused: {str(error).splitlines()[0]}")
+        card.leave_pool()
+        torch.cuda.manual_seed(0)
+        expected = torch.rand_like(x)
+        replay, drawn, _ = card.capture(lambda: torch.rand_like(x))
+        torch.cuda.manual_seed(0)
+        replay()
+        torch.testing.assert_close(drawn, expected, rtol=0, atol=0)
+    print("The next capture draws the same random numbers as an eager call.")
 
 
 def _compare(title: str, module: _Site, layout: torch.memory_format, dtype: torch.dtype) -> None:

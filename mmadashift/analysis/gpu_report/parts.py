@@ -32,21 +32,40 @@ _TIMED = {
     "ResNet-50 Hyb": "imagenet_adashift_b --activation adashift-hyb",
     "ConvNeXt-T X": "imagenet_convnext_tiny_adashift_x",
 }
+# Each with the stock run that it is compared with, and the speed that we aim for against that.
+_LOOPS = {
+    "RetinaNet, 2×800×1333": ("retinanet_adashift_b --data-root data/photos/boxes", "AMP", 2.5),
+    "RetinaNet, 8×640²": (
+        "retinanet_adashift_b --data-root data/photos/boxes --batch-size 8 --image-size 640",
+        "AMP",
+        2.5,
+    ),
+    "Segmenter, 8×512²": ("segmenter_adashift_b --data-root data/photos/masks", "fp32", 2),
+    "ResNet-50, 64×224²": (
+        "imagenet_adashift_b --data-root data/photos/classes --batch-size 64",
+        "AMP",
+        2,
+    ),
+}
+_LOOP = "--loop --seconds 2 --out-dir loops"
 _TIMING = "--variants fused --dtype bf16"
 
 
 def checks(has_card: bool) -> list[Part]:
     """These may run side by side. Without a card they are small, and test the report itself."""
-    size, steps = ("", 4) if has_card else ("--image-size 64", 2)
+    size, steps = ("", 6) if has_card else ("--image-size 64", 2)
+    runs = "with graphs, without, and resumed" if has_card else "twice in strict mode, and resumed"
     kinds = ("b", "ma", "relu", "swish")
     parts = [
         _part(f"Kernels against float64: {kind}", f"{_CHECKS} kernels {kind}") for kind in kinds
     ]
     parts.append(_part("SyncBN's collectives", f"{_CHECKS} shared_norm"))
-    parts += [_part("A CUDA graph", f"{_CHECKS} cuda_graph")] * has_card
+    if has_card:
+        parts.append(_part("A CUDA graph", f"{_CHECKS} cuda_graph"))
+        parts.append(_part("Captures that fail", f"{_CHECKS} failing_captures"))
     parts += [
         _part(
-            f"{task}, {precision}: twice in strict mode, and resumed",
+            f"{task}, {precision}: {runs}",
             f"mmadashift verify {config} {size} --steps {steps} --{precision} {_SCRATCH}",
         )
         for task, config in _TASKS.items()
@@ -82,9 +101,21 @@ def checks(has_card: bool) -> list[Part]:
 def benchmarks(has_card: bool) -> list[Part]:
     """One at a time, the most telling first, since the time may run out."""
     common = f"{_TIMING} --rounds 7"
+    loops = [
+        _part(f"The loop of {title}", f"mmadashift benchmark {subject} {_LOOP}/{at}")
+        for at, (title, (subject, _, _)) in enumerate(loops_for(has_card).items())
+    ]
     if not has_card:
-        return [_part("Speed of one site", f"mmadashift benchmark --site 2 64 14 14 {common}")]
-    return [
+        site = _part("Speed of one site", f"mmadashift benchmark --site 2 64 14 14 {common}")
+        return [*loops, site]
+    return loops + [
         _part(f"Speed of {title}", f"mmadashift benchmark {subject} {common}")
         for title, subject in _TIMED.items()
     ]
+
+
+def loops_for(has_card: bool) -> dict[str, tuple[str, str, float]]:
+    """Each writes its figures into the folder `loops/` and its number."""
+    return (
+        _LOOPS if has_card else {"The demo": (f"{_DEMO} --data-root data/photos/boxes", "fp32", 1)}
+    )

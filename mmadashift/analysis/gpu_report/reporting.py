@@ -1,13 +1,14 @@
 """Runs the parts within a time limit, and writes what each printed."""
 
 import datetime
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -54,9 +55,11 @@ def _run(part: Part, folder: Path, deadline: float, at_once: int) -> Outcome:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             output, verdict = process.communicate()[0], "STOPPED: out of time"
-    # A run goes on without its kernels, but it has then shown nothing about them.
+    # A run goes on without its kernels or graphs, but it has then shown nothing about them.
     if verdict == "passed" and "kernels failed" in output:
         verdict = "FAILED: the kernels did not run"
+    if verdict == "passed" and "goes on without CUDA graphs" in output:
+        verdict = "FAILED: the graphs did not run"
     print(f"{part.title}: {verdict}", flush=True)
     return Outcome(part, verdict, time.monotonic() - start, _without_paths(output, folder))
 
@@ -69,13 +72,35 @@ def _without_paths(output: str, folder: Path) -> str:
     return output
 
 
-def as_markdown(machine: str, outcomes: Sequence[Outcome], seconds: float) -> str:
+def loop_table(loops: Mapping[str, tuple[str, str, float]], folder: Path) -> list[str]:
+    """The lines of a table with each loop that has written its figures."""
+    lines = [
+        "| Milliseconds a step | Stock, fp32 | Stock, AMP | Ours, AMP | Speed | Target |",
+        "|---|---|---|---|---|---|",
+    ]
+    for at, (title, (_, against, target)) in enumerate(loops.items()):
+        for file in (folder / f"loops/{at}").glob("*.json"):
+            rows = json.loads(file.read_bytes())["rows"]
+            times = {(row["runner"], row["precision"]): 1e3 * row["step"] for row in rows}
+            ours, stock = times["ours", "AMP"], [times["stock", each] for each in ("fp32", "AMP")]
+            lines.append(
+                f"| {title} | {stock[0]:.1f} | {stock[1]:.1f} | {ours:.1f} | "
+                f"{times['stock', against] / ours:.2f} times {against} | {target} |"
+            )
+    return lines
+
+
+def as_markdown(
+    machine: str, outcomes: Sequence[Outcome], seconds: float, table: Sequence[str] = ()
+) -> str:
     passed = sum(each.verdict == "passed" for each in outcomes)
     lines = [
         f"# Report of {machine}",
         "",
         f"`make gpu-report` wrote this on {datetime.date.today()}, from generated shapes and "
         f"random weights. {passed} of {len(outcomes)} parts passed, in {seconds:.0f} seconds.",
+        "",
+        *table,
         "",
         "| Part | Result | Seconds |",
         "|---|---|---|",

@@ -3,19 +3,26 @@
 So the number of workers changes nothing, and a resumed run skips indices instead of samples.
 """
 
+import gc
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
+from mmengine.dataset import default_collate
 from mmengine.device import get_device
+from mmengine.structures import BaseDataElement
 from torch.utils.data import DataLoader
 
 from ...datasets.random_state import seed_host
 from ...tasks.batched import Stacker
 from ..seeds import LOADING, derive_seed
-from .parcels import Parcel, opened, pack
+from .parcels import Parcel, StackedLater, opened, pack
+
+# Below this many bytes, one more copy costs less than handling each image apart.
+_SMALL_IMAGE = 2**15
 
 
 class Position(NamedTuple):
@@ -48,6 +55,8 @@ class PackingLoader(DataLoader[Any]):
         vars(self.dataset)["__getitems__"] = partial(_fetch, self.dataset)
         self.position = Position()
         self.stacker: Stacker | None = None
+        # Its batches then stay in pinned memory, where they cannot be saved to a file.
+        self.is_for_device = False
         # The workers go on to the next epoch unasked, up to this one.
         self.last_epoch = 0
 
@@ -56,7 +65,7 @@ class PackingLoader(DataLoader[Any]):
         return getattr(self.batch_sampler, "sampler", None)
 
     def __iter__(self) -> Any:
-        return map(opened, self.parcels())
+        return map(partial(opened, for_device=self.is_for_device), self.parcels())
 
     def parcels(self) -> Iterator[Any]:
         """The batches from `position` on. Without workers they are not packed."""
@@ -126,7 +135,7 @@ class _Feed:
             num_workers=loader.num_workers,
             pin_memory=get_device() == "cuda",
             timeout=loader.timeout,
-            worker_init_fn=loader.worker_init_fn,
+            worker_init_fn=partial(_start_worker, loader.worker_init_fn),
             multiprocessing_context=loader.multiprocessing_context,
             prefetch_factor=loader.prefetch_factor,
             persistent_workers=loader.persistent_workers,
@@ -146,6 +155,13 @@ class _Feed:
             self.ready_for = Position(position.seed, waiting[0].epoch)
 
 
+def _start_worker(own: Callable[[int], None] | None, number: int) -> None:
+    # Each collection would walk through the libraries' objects, and so copy the parent's pages.
+    gc.freeze()
+    if own:
+        own(number)
+
+
 def _fetch(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     if isinstance(indices, _Order):
         seed_host(indices.seed)
@@ -153,4 +169,20 @@ def _fetch(dataset: Any, indices: Sequence[Any]) -> list[Any]:
 
 
 def _packed(collate: Callable[..., Any], stacker: Stacker | None, samples: list[Any]) -> Parcel:
-    return pack(collate(samples), stacker)
+    batch: Any
+    if getattr(collate, "func", None) is default_collate and _are_images(samples):
+        # mmengine's would stack them in shared memory, whose pages are slow to get.
+        batch = {key: [each[key] for each in samples] for key in samples[0]}
+        images = batch["inputs"]
+        is_large = images[0].nbytes > _SMALL_IMAGE and len({each.shape for each in images}) == 1
+        batch["inputs"] = StackedLater(images) if is_large else torch.stack(images)
+    else:
+        batch = collate(samples)
+    return pack(batch, stacker)
+
+
+def _are_images(samples: list[Any]) -> bool:
+    kinds = dict(inputs=torch.Tensor, data_samples=BaseDataElement)
+    first = samples[0]
+    is_usual = type(first) is dict and first.keys() == kinds.keys()
+    return is_usual and all(isinstance(first[key], kind) for key, kind in kinds.items())

@@ -4,17 +4,21 @@ import io
 import math
 import pickle
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from ...tasks.batched import Stack, Stacker, rounded_up
 
 _ALIGNMENT = 64
 # A smaller tensor is copied out of a parcel, since a metric that keeps it would keep all of it.
 _SMALLEST_VIEW = 2**16
+
+
+class StackedLater(list[Tensor]):
+    """Tensors of one shape that go straight into a parcel, and come out of it as one."""
 
 
 class Region(NamedTuple):
@@ -55,7 +59,7 @@ class Parcel:
 
     def open(self, *, for_device: bool = False) -> Any:
         """Rebuild the library's batch. For the device, its large tensors stay in pinned memory."""
-        return _Unpacker(self, for_device and self.content.is_pinned()).load()
+        return _Unpacker(self, for_device).load()
 
 
 def opened(batch: Any, *, for_device: bool = False) -> Any:
@@ -75,10 +79,17 @@ def pack(batch: Any, stacker: Stacker | None = None) -> Parcel:
     packer = _Packer(file := io.BytesIO())
     regions = {name: packer.add(stack) for name, stack in stacks.items()}
     packer.dump(batch)
-    content = torch.empty(packer.size, dtype=torch.uint8)
+    content = _new_bytes(packer.size)
     for region, stack in packer.stacks:
         _fill(region.of(content), stack)
     return Parcel(content, file.getvalue(), regions, stacker, sample_count(batch))
+
+
+def _new_bytes(count: int) -> Tensor:
+    """In a worker they lie in shared memory at once, which saves a copy."""
+    if get_worker_info() is None or not count:
+        return torch.empty(count, dtype=torch.uint8)
+    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(count))
 
 
 def _fill(target: Tensor, stack: Stack) -> None:
@@ -113,35 +124,49 @@ class _Packer(pickle.Pickler):
         return region
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is not Tensor or value.layout != torch.strided or value.requires_grad:
+        if type(value) is StackedLater:
+            shape, dtype = tuple(value[0].shape), value[0].dtype
+            known = self._places.get(id(value[0]))
+            region = known[0] if known else self.add(Stack(value, shape, dtype))
+            return _tensor_at, (region, None, (len(value), *shape), dtype)
+        if type(value) is not Tensor:
             return NotImplemented
+        if value.layout != torch.strided or value.requires_grad or value.dtype == torch.bfloat16:
+            return NotImplemented  # NumPy, which reads them back, has none of these.
         if id(value) not in self._places:
             self.add(Stack([value], tuple(value.shape), value.dtype))
         return _tensor_at, (*self._places[id(value)], tuple(value.shape), value.dtype)
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, parcel: Parcel, keeps_views: bool) -> None:
+    def __init__(self, parcel: Parcel, for_device: bool) -> None:
         super().__init__(io.BytesIO(parcel.pickled))
-        self.content, self.keeps_views = parcel.content, keeps_views
+        # Its own method would make a cycle, which keeps the parcel until a collection.
+        self._read = _Reader(parcel.content, for_device).read
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        # Not a method, whose cycle with this unpickler would keep the parcel until a collection.
-        return partial(_read, self.content, self.keeps_views) if found is _tensor_at else found
+        return self._read if found is _tensor_at else found
 
 
-def _read(
-    content: Tensor,
-    keeps_views: bool,
-    region: Region,
-    row: int | None,
-    shape: tuple[int, ...],
-    dtype: torch.dtype,
-) -> Tensor:
-    values = region.of(content) if row is None else region.of(content)[row]
-    if values.shape != shape:
-        values = values[tuple(map(slice, shape))]
-    if keeps_views and values.nbytes >= _SMALLEST_VIEW:
-        return values.to(dtype).contiguous()
-    return values.to(dtype, copy=True, memory_format=torch.contiguous_format)
+class _Reader:
+    def __init__(self, content: Tensor, for_device: bool) -> None:
+        self.content, self.for_device = content, for_device
+        self.is_pinned = torch.cuda.is_initialized() and content.is_pinned()
+        self._arrays: dict[Region, Any] = {}
+
+    def read(
+        self, region: Region, row: int | None, shape: tuple[int, ...], dtype: torch.dtype
+    ) -> Tensor:
+        if region not in self._arrays:
+            self._arrays[region] = region.of(self.content).numpy()
+        if 0 in shape:  # NumPy gives these odd strides.
+            return torch.empty(shape, dtype=dtype)
+        place = (*(() if row is None else (row,)), *map(slice, shape), ...)
+        values = self._arrays[region][place]
+        is_large = values.nbytes >= _SMALLEST_VIEW and values.flags.c_contiguous
+        # Only of its own views does torch know that the card may still be reading them.
+        if is_large and self.is_pinned and self.for_device:
+            return region.of(self.content)[place].to(dtype)
+        tensor = torch.from_numpy(values if is_large and not self.is_pinned else values.copy())
+        return tensor if dtype == region.dtype else tensor.to(dtype)

@@ -43,9 +43,15 @@ class LabelStacker:
         if any(hasattr(each, "gt_score") or not hasattr(each, "gt_label") for each in samples):
             return None
         labels = [each.gt_label for each in samples]
-        if not all(each.shape == (1,) and 0 <= each.item() < self.num_classes for each in labels):
+        if {each.shape for each in labels} != {(1,)}:
             return None
-        if all(image.shape == stacks["images"].row_shape for image in batch["inputs"]):
+        if not all(0 <= label < self.num_classes for label in torch.cat(labels).tolist()):
+            return None
+        if (
+            torch.as_tensor(stacks["sizes"].rows)
+            .eq(torch.tensor(stacks["images"].row_shape[1:]))
+            .all()
+        ):
             del stacks["sizes"]
         stacks["labels"] = Stack(labels, (1,), torch.long)
         if self.mixes:  # Room for what the step draws. As it is, it mixes nothing.

@@ -126,6 +126,14 @@ class Segmentation(Task):
 
         return SegmentationLoss(model)
 
+    def use_stock_head(self, cfg: Config) -> None:
+        stock = dict(
+            RepeatableSegformerHead="SegformerHead", BalancedCrossEntropyLoss="CrossEntropyLoss"
+        )
+        for _, part in dicts_in(cfg.model):
+            if type_name(part) in stock:
+                part.type = stock[type_name(part)]
+
     def predicts_apart(self, model: Any) -> bool:
         from mmseg.models import EncoderDecoder
 
