@@ -2,7 +2,7 @@
 
 import re
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 
 def release_of(version: str) -> tuple[int, ...]:

@@ -147,7 +147,7 @@ class Replays:
             if key not in self._graphs:
                 self._graphs[key] = self._capture(function, inputs)
                 start.restore()
-            results = self._graphs[key].run(inputs), [each.clone() for each in start.tensors]
+            results = self._graphs[key].run(inputs), [t.detach().clone() for t in start.tensors]
         except torch.cuda.OutOfMemoryError:
             raise
         except Exception as error:  # A model, torch and the driver each have their own.
