@@ -93,6 +93,7 @@ if TYPE_CHECKING:
         CheckedCocoDataset as CheckedCocoDataset,
         DetectionFolder as DetectionFolder,
     )
+    from .datasets.decoding import LoadImageAsViewed as LoadImageAsViewed
     from .datasets.kitti_materials import KITTIMaterialsDataset as KITTIMaterialsDataset
     from .datasets.segmentation import (
         CheckedSegDataset as CheckedSegDataset,

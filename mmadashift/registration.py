@@ -51,7 +51,7 @@ _TYPES = {
         "tasks.segmentation.iou_metric": "AllClassIoUMetric",
         "tasks.detection.coco_metric": "CheckedCocoMetric FolderCocoMetric",
     },
-    "TRANSFORMS": {"datasets.cifar": "LoadCIFARImage"},
+    "TRANSFORMS": {"datasets.cifar": "LoadCIFARImage", "datasets.decoding": "LoadImageAsViewed"},
     "RUNNERS": {"engine.runner": "AdaShiftRunner"},
 }
 # Type name: (registry, where the class is).

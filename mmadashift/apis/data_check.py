@@ -12,6 +12,9 @@ from mmengine.registry import DATASETS
 
 from ..config.data import refuse_writing_into
 from ..config.preparation import Prepared
+from ..datasets.decoding import range_in
+from ..datasets.fingerprints import ImageFiles
+from ..datasets.run_split import image_paths, without_images
 from ..datasets.stand_ins import use_checked_types
 from ..datasets.summary import members
 from ..files import require_replaceable, writing
@@ -30,8 +33,11 @@ def check_data(prepared: Prepared, sheet: Path) -> str:
     refuse_writing_into(cfg, sheet.parent, has_pictures=True)
     require_replaceable(sheet)
     use_checked_types(cfg)
-    loaders = {split: cfg.get(f"{split}_dataloader") for split in ("train", "val")}
-    datasets = {split: DATASETS.build(each.dataset) for split, each in loaders.items() if each}
+    datasets: dict[str, Any] = {}
+    for split in ("train", "val"):
+        if loader := cfg.get(f"{split}_dataloader"):
+            trained = ImageFiles(image_paths(datasets["train"])) if datasets else None
+            datasets[split] = DATASETS.build(without_images(loader.dataset, trained))
     summary = describe_data(task, cfg, datasets)
     # File names are text, even with dollar signs.
     with matplotlib.rc_context({"text.parse_math": False}), writing(sheet) as partial:
@@ -54,7 +60,7 @@ def _draw_sheet(task: Task, datasets: dict[str, Any]) -> Figure:
             item = dataset.get_data_info(index)
             # An archive's images have no files.
             path = item.get("img_path")
-            image = read_rgb(path) if path else mmcv.bgr2rgb(item["img"])
+            image = read_rgb(path, range_in(dataset)) if path else mmcv.bgr2rgb(item["img"])
             picture, caption = task.draw_labels(legend, image, dataset, index)
             panel.imshow(picture)
             title = f"{split}: {Path(path).name[-36:] if path else index}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..datasets.image_files import IMAGE_SUFFIXES
-from ..datasets.layouts.listing import files_under
+from ..datasets.layouts.listing import Listing
 from ..errors import InputError
 from ..files import LEDGER
 from ..tasks.results.segmentation import LABELS_FILE
@@ -61,15 +61,17 @@ def _files_named(name: str) -> Iterator[tuple[Path, Path]]:
         matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     else:
         raise InputError(f"There is no image, video or folder at {name}")
-    listed = (
-        f for each in matches for f in (sorted(files_under(each)) if each.is_dir() else [each])
-    )
+    listed = (file for each in matches for file in _files_at(each))
     if not (files := list(filter(_is_input, listed))):
         verb = "holds" if path.is_dir() else "matches"
         raise InputError(f"{name} {verb} no images and no videos.")
     for file in files:
         below = file.relative_to(root)
         yield file, Path(*(part for part in below.parts if part != ".."))
+
+
+def _files_at(path: Path) -> list[Path]:
+    return sorted(path / file for file in Listing(path).walk("")) if path.is_dir() else [path]
 
 
 def _is_input(file: Path) -> bool:

@@ -11,6 +11,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from PIL import Image
 
+from ..datasets.decoding import range_in
+from ..datasets.summary import members
 from ..files import require_folder, writing
 from ..tasks.base import Task
 from ..tasks.results.canvas import side_by_side
@@ -63,7 +65,7 @@ class PictureHook(Hook):
         # Ranks would choose the same names.
         for index, sample in enumerate(outputs if get_rank() == 0 else ()):
             if name := sample.get("img_path"):
-                image = read_rgb(name)
+                image = read_rgb(name, range_in(members(runner.test_dataloader.dataset)[0]))
             else:  # From an archive.
                 name = str(sample.sample_idx)
                 image = mmcv.bgr2rgb(data_batch["inputs"][index].permute(1, 2, 0).numpy())

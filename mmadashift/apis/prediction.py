@@ -16,7 +16,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 from numpy.typing import NDArray
 
-from ..datasets.locations import dataset_configs, type_name
+from ..config_parts import dataset_configs, type_name
 from ..engine.shape_batches import Job, ShapeQueue, batching_of
 from ..engine.stepping.inference import FeatureReplays
 from ..engine.terminal import only_our_warnings
@@ -68,7 +68,7 @@ class Predictor:
 
     def _job_for(self, image: ImageLike, batch_size: int | None) -> Job:
         try:
-            rgb, path = pixels_of(image)
+            rgb, path = pixels_of(image, getattr(self._loader, "pixel_range", None))
             working = self._within_limit(rgb, path)
             packed = self._packed(rgb, working, path)
         except InputError as error:

@@ -10,7 +10,7 @@ from mmengine.device import get_device
 from ..backbones.building import build_model
 from ..checkpoints.loading import load_model
 from ..config.preparation import Prepared
-from ..datasets.locations import dataset_configs, describe_dataset
+from ..config_parts import dataset_configs, describe_dataset
 from ..errors import InputError
 from ..tasks.base import Task
 from ..tasks.batched import swaps_channels

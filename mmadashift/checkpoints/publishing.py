@@ -14,7 +14,7 @@ from ..files import replacing
 
 # CLASSES and PALETTE are where OpenMMLab 1.x kept them.
 _KEPT_META = ("dataset_meta", "CLASSES", "PALETTE", "epoch", "iter")
-_KEPT_OF_OURS = ("format", "version", "act_cfg", "chosen")
+_KEPT_OF_OURS = ("format", "version", "act_cfg", "chosen", "split")
 
 
 def shareable(checkpoint: dict[str, Any], description: dict[str, Any] | None) -> dict[str, Any]:

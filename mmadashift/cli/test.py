@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser, required=False)
     add_checkpoint_argument(parser)
     parser.add_argument(
-        "--split", choices=("val", "test"), help="of your own folder (default: val)"
+        "--split", choices=("val", "test"), help="of your own folder (default: val, or else test)"
     )
     parser.add_argument("--out", metavar="FILE.pkl", help="save the raw predictions")
     parser.add_argument("--show-dir", type=Path, help="save a picture of each result here")

@@ -7,7 +7,7 @@ from mmengine.config import Config, ConfigDict
 
 from ..activations.act_cfg import ActConfig, named_scheme
 from ..backbones.stock_configs import counterpart, has_our_backbone
-from ..datasets.locations import type_name
+from ..config_parts import type_name
 from ..errors import InputError
 from .notes import note
 from .options import Options

@@ -6,8 +6,8 @@ from contextlib import suppress
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
+from ..config_parts import all_datasets, dataset_configs, folder_readers, type_name
 from ..datasets.class_names import both_lists
-from ..datasets.locations import all_datasets, dataset_configs, folder_readers, type_name
 from ..description.reading import saved_classes
 from ..errors import InputError
 from ..tasks.base import Task

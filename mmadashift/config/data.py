@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
+from mmengine.registry import DATASETS
 
-from ..datasets.folders import HELD_OUT_FILE
-from ..datasets.layouts.listing import NoLayout
-from ..datasets.locations import (
+from ..config_parts import (
     SPLITS,
     all_datasets,
     dataset_configs,
@@ -18,9 +17,11 @@ from ..datasets.locations import (
     folder_readers,
     metrics_with_annotations,
 )
+from ..datasets.layouts.listing import NoLayout
 from ..datasets.stand_ins import tidy_class_options
 from ..errors import InputError
 from ..tasks.base import Task
+from .notes import note
 from .options import Options, Purpose
 from .start import Start
 
@@ -78,11 +79,29 @@ def place_data(cfg: Config, options: Options, task: Task) -> None:
         refuse_writing_into(cfg, (options.work_dir or "work_dirs") if is_compared else cfg.work_dir)
 
 
-def keep_held_out_images(cfg: Config, start: Start) -> None:
-    """A trained model is scored on those that its run held out, even if the data has grown."""
-    if start.is_trained and (file := Path(start.source or "").with_name(HELD_OUT_FILE)).is_file():
-        for reader in folder_readers(cfg):
-            reader.held_out = str(file)
+def keep_split(cfg: Config, options: Options, start: Start) -> None:
+    """A trained model is scored on the images that its run held out, even if the data has grown."""
+    readers = folder_readers(cfg)
+    for reader in readers:
+        # A resumed run's saved config names a checkpoint, which may be gone.
+        if not str(reader.get("held_out")).lower().endswith(".txt"):
+            reader.pop("held_out", None)
+            if start.is_trained:
+                reader.held_out = start.source
+        if options.purpose is Purpose.TEST:
+            reader.only_scores = True
+    if options.purpose is Purpose.TEST and not options.split:
+        _prefer_test_split(cfg, folder_readers(cfg, ["test"]))
+
+
+def _prefer_test_split(cfg: Config, readers: list[ConfigDict]) -> None:
+    """Where the data has no validation split, the one for scoring is its test split."""
+    if readers and readers[0].get("split") == "val":
+        splits = DATASETS.get(readers[0].type).read_folder(readers[0].data_root).splits
+        if "test" in splits and "val" not in splits:
+            note(cfg, "The data has no validation split, so its test split is scored.")
+            for reader in readers:
+                reader.split = "test"
 
 
 def refuse_writing_into(cfg: Config, folder: str | Path, *, has_pictures: bool = False) -> None:

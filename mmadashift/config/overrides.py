@@ -10,7 +10,7 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 from mmengine.runner import Runner
 
-from ..datasets.locations import dicts_in
+from ..config_parts import dicts_in
 from ..errors import InputError, suggest
 from .reading import blaming
 

@@ -11,9 +11,10 @@ from ..tasks.base import Task
 from .activation import apply_activation
 from .classes import adopt_classes, fit_to_crowds
 from .comparison_lists import select_row
-from .data import keep_held_out_images, place_data
+from .data import keep_split, place_data
 from .options import Options
 from .overrides import apply_overrides
+from .pixel_range import set_pixel_range
 from .running import enable_tta, place_run, set_precision, set_schedule, use_our_runner
 from .settings import apply_settings, follow_length, set_image_size, set_speed
 from .start import Start, choose_start, fit_backbone
@@ -47,10 +48,11 @@ def prepare(cfg: Config, options: Options, opened: Start | None = None) -> Prepa
         set_speed(cfg, options, written)
         place_data(cfg, options, task)
         start = choose_start(cfg, options, opened)
-        keep_held_out_images(cfg, start)
+        keep_split(cfg, options, start)
         adopt_classes(cfg, options, task, start)
         fit_to_crowds(cfg, options, task, start)
         set_image_size(cfg, options, task, start)
         fit_backbone(cfg, options, start, has_new_activation)
+        set_pixel_range(cfg, options, start)
         enable_tta(cfg, options)
     return Prepared(cfg, task, start)

@@ -6,7 +6,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ..datasets.locations import dataset_configs, type_name
+from ..config_parts import dataset_configs, type_name
 from ..errors import InputError
 from ..files import require_folder
 from .notes import note

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..datasets.locations import SPLITS, dicts_in
+from ..config_parts import SPLITS, dicts_in
 from ..engine.rates import peak_rate, with_scaled_rates
 from ..errors import InputError
 from ..shipped import shipped_root

@@ -18,7 +18,7 @@ from mmengine.runner import (
 )
 from torch.utils.data import DataLoader
 
-from ..datasets.locations import SPLITS
+from ..config_parts import SPLITS
 from ..errors import InputError
 from ..signatures import require_known_options
 

@@ -1,5 +1,6 @@
 """The base of data sets that check their files before training, and name one that fails later."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,8 +10,11 @@ from typing import Any
 from mmengine.dataset import BaseDataset
 from mmengine.dist import get_dist_info
 
+from ..config_parts import dicts_in
 from ..errors import InputError, abridge
 from ..progress import progress
+from .decoding import LoadImageAsViewed, is_usual_loader, range_in, refuse_flat
+from .fingerprints import ImageSet
 from .image_files import displayed_size
 from .text_files import read_lines
 
@@ -19,9 +23,38 @@ Item = dict[str, Any]
 # All of COCO's training images, and an even sample of a larger set.
 _MAX_HEADERS = 120_000
 _SHORTEST_SIDE = 2
+# The numbers of classes and of validation images: CIFAR, Pascal VOC, COCO and ImageNet.
+_PUBLISHED_SIZES = {
+    *((classes, 10_000) for classes in (10, 100)),
+    *((20, images) for images in (2510, 4952, 5823)),
+    (21, 1449),
+    (80, 5000),
+    (1000, 50_000),
+}
 
 
 class CheckedFiles(BaseDataset):
+    """Decodes its images as a viewer does, and leaves out those that are identical to `trained`."""
+
+    # Whether it is a benchmark, whose splits stay as they were published.
+    is_published = False
+    _indices: int | Sequence[int] | None
+
+    def __init__(self, *args: Any, trained: ImageSet | None = None, **options: Any) -> None:
+        steps = copy.deepcopy(list(options.pop("pipeline", ())))
+        for _, step in dicts_in(steps):
+            if is_usual_loader(step):
+                step["type"] = LoadImageAsViewed
+        self.trained = trained
+        self.local_images: list[str] = []
+        # The paths of the images that were read and then left out, by the reason.
+        self.left_out: dict[str, list[str]] = {}
+        super().__init__(*args, pipeline=steps, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's workers need the items alone."""
+        return vars(self) | dict(trained=None, local_images=[], splits=None)
+
     @cached_property
     def notes(self) -> list[str]:
         """What was left out or assumed, for the summary of the data."""
@@ -31,6 +64,9 @@ class CheckedFiles(BaseDataset):
         items = super().filter_data()
         if dropped := len(self.data_list) - len(items):
             self.notes.append(f"filter_cfg leaves out {dropped:,} images that are empty or small.")
+            kept = set(map(id, items))
+            paths = [each["img_path"] for each in self.data_list if id(each) not in kept]
+            self.left_out["are empty or small, by filter_cfg"] = paths
         if not items:
             filtered = " that passes its filter_cfg" if self.data_list else ""
             source = self.ann_file or self.data_prefix.get("img_path") or self.data_root
@@ -39,7 +75,32 @@ class CheckedFiles(BaseDataset):
         local = [item for item in used if "://" not in item.get("img_path", "://")]
         if local and not getattr(self, "backend_args", None):
             self.check_items(local)
+            self.local_images = [item["img_path"] for item in local]
+            if any(isinstance(step, LoadImageAsViewed) for step in self.pipeline.transforms):
+                refuse_flat(self.local_images, range_in(self))
+            size = len(self._metainfo.get("classes") or ()), len(items)
+            self.is_published |= bool(self.trained) and size in _PUBLISHED_SIZES
+            if copies := self._copies_among(self.local_images):
+                self._indices = None  # They would point at other images now.
+                return [item for item in used if item.get("img_path") not in copies]
         return items
+
+    def _copies_among(self, paths: list[str]) -> set[str]:
+        if self.trained is None or self.is_published:
+            return set()
+        copies = self.trained.copies_among(paths)
+        if copies.issuperset(paths):
+            raise InputError(
+                f"All {len(paths):,} images to be scored are identical to training images, so a "
+                f"score would mean nothing: {abridge(paths)}"
+            )
+        if copies:
+            self.left_out["are identical to training images"] = found = sorted(copies)
+            self.notes.append(
+                f"{len(found):,} images are identical to training images, and are not scored: "
+                f"{abridge(found)}."
+            )
+        return copies
 
     def check_items(self, items: Sequence[Item]) -> None:
         missing = [

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import cv2
 import numpy as np
-from mmcv.transforms import LoadImageFromFile
 from mmpretrain.datasets import CIFAR10, CIFAR100
 
 from ..errors import InputError
 from .classification import CheckedClassDataset
+from .decoding import LoadImageAsViewed, decode, range_in
 
 _OFFICIAL = {10: CIFAR10, 100: CIFAR100}
 
@@ -33,6 +32,7 @@ class CIFARDataset(CheckedClassDataset):
         if split not in ("train", "test"):
             raise InputError(f"split must be train or test, got {split!r}")
         self.num_classes, self.split = num_classes, split
+        self.is_published = num_classes in _OFFICIAL
         root = Path(data_root).expanduser()
         self.archive = self._find_archive(root)
         if self.archive:
@@ -67,9 +67,9 @@ class CIFARDataset(CheckedClassDataset):
 
     def filter_data(self) -> list[dict[str, Any]]:
         """Decode CIFAR's own small images once, and not in each epoch."""
-        items = super().filter_data()
+        items, pixel_range = super().filter_data(), range_in(self)
         for item in (each for each in items if Path(each.get("img_path", "")).is_file()):
-            image = cv2.imdecode(np.fromfile(item["img_path"], np.uint8), cv2.IMREAD_COLOR)
+            image = decode(Path(item["img_path"]).read_bytes(), pixel_range)
             if image is None or image.shape != (32, 32, 3):
                 break
             item["img"] = image
@@ -101,7 +101,7 @@ class CIFARDataset(CheckedClassDataset):
                     yield name, _ArrayUnpickler(packed).load()
 
 
-class LoadCIFARImage(LoadImageFromFile):
+class LoadCIFARImage(LoadImageAsViewed):
     """Reads the file, unless the data set has supplied the image."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:

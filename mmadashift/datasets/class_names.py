@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ _COLUMNS = dict(
     g="g|green",
     b="b|blue",
 )
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|overall):?", re.IGNORECASE)
 
 
 class LabelMap(NamedTuple):
@@ -38,6 +39,12 @@ class LabelMap(NamedTuple):
     names: dict[int, str]
     has_colours: bool = False
 
+    def without_total(self, is_used: Callable[[int, str], bool]) -> "LabelMap":
+        """A last class named so is a table's sum, unless the labels use it, as a receipt's may."""
+        *others, (value, name) = self.names.items()
+        is_sum = _TOTAL.fullmatch(name) and not is_used(value, name)
+        return self._replace(names=dict(others)) if is_sum else self
+
 
 def read_label_map(path: Path) -> LabelMap:
     """One class on each line, alone or with its value or colour; or a JSON list or object."""
@@ -45,6 +52,7 @@ def read_label_map(path: Path) -> LabelMap:
         return _from_json(path)
     # labelme lists __ignore__ before the class of value 0.
     lines = [line for line in read_lines(path) if line[0] != "#" and line != "__ignore__"]
+    lines = lines[:-1] if _ends_in_sum(lines) else lines
     rows = _table_rows(lines, path) if path.suffix.lower() == ".csv" else None
     rows = _line_rows(lines, path) if rows is None else rows
     if not rows:
@@ -83,6 +91,20 @@ def refuse_near_misses(unknown: Iterable[str], classes: Sequence[str], source: s
                 f"{source} has labels of the class {name!r}, which would be ignored beside the "
                 f"model's {plain[nearest[0]]!r}. If they are one class, give them one name."
             )
+
+
+def _ends_in_sum(lines: list[str]) -> bool:
+    """Whether the last line is named so, and lacks a class's numbers or adds up a column."""
+    rows = [[cell.strip(' "') for cell in re.split(r"[,;:\t]", line)] for line in lines]
+    if len(rows) < 2 or not any(map(_TOTAL.fullmatch, rows[-1])):
+        return False
+    if [*map(str.isdecimal, rows[-1])] != [*map(str.isdecimal, rows[-2])]:
+        return True
+    columns = ([int(c) for c in column if c.isdecimal()] for column in zip(*rows, strict=False))
+    # The indices 1 and 2 add up to 3 by chance, and so may the parts of colours.
+    return not re.search(_COLOUR, lines[-1]) and any(
+        len(each) > 2 and each[-1] == sum(each[:-1]) != each[-2] + 1 for each in columns
+    )
 
 
 def _table_rows(lines: list[str], path: Path) -> list[dict[str, str]] | None:

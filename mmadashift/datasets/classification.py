@@ -3,16 +3,16 @@
 import re
 from pathlib import Path
 
-from mmengine.fileio import join_path, list_dir_or_file
+from mmengine.fileio import join_path
 from mmpretrain.datasets import CustomDataset, ImageNet
 
 from ..errors import InputError, abridge, suggest
 from .checked import CheckedFiles, Item
 from .class_names import both_lists
 from .folders import FromFolder
-from .image_files import IMAGE_SUFFIXES, is_hidden
-from .layouts.class_folders import class_folders, read_class_folders
-from .layouts.records import left_out
+from .image_files import IMAGE_SUFFIXES
+from .layouts.class_folders import class_folders, files_by_class, note_on_others, read_class_folders
+from .layouts.listing import Listing
 
 
 class CheckedClassDataset(CheckedFiles, CustomDataset):
@@ -22,7 +22,7 @@ class CheckedClassDataset(CheckedFiles, CustomDataset):
         return filename.lower().endswith((*self.extensions, *IMAGE_SUFFIXES))
 
     def load_data_list(self) -> list[Item]:
-        if not self.with_label:
+        if not self.with_label or (not self.ann_file and "://" in self.img_prefix):
             return super().load_data_list()
         pairs = self._listed() if self.ann_file else self._in_folders()
         return [dict(img_path=join_path(self.img_prefix, f), gt_label=label) for f, label in pairs]
@@ -42,17 +42,10 @@ class CheckedClassDataset(CheckedFiles, CustomDataset):
         return pairs
 
     def _in_folders(self) -> list[tuple[str, int]]:
-        self.folder_to_idx = self._labels_of(class_folders(self.img_prefix))
-        files = [
-            (join_path(name, file), label)
-            for name, label in self.folder_to_idx.items()
-            for file in sorted(
-                list_dir_or_file(join_path(self.img_prefix, name), False, recursive=True)
-            )
-            if not is_hidden(file)
-        ]
-        others = (Path(file) for file, _ in files if not self.is_valid_file(file))
-        self.notes.extend(left_out(others, "files are not images"))
+        by_class = files_by_class(Listing(Path(self.img_prefix)), "")
+        self.folder_to_idx = self._labels_of(list(by_class))
+        files = [(f, label) for name, label in self.folder_to_idx.items() for f in by_class[name]]
+        self.notes.extend(note_on_others(f for f, _ in files if not self.is_valid_file(f)))
         return [(file, label) for file, label in files if self.is_valid_file(file)]
 
     def _labels_of(self, folders: list[str]) -> dict[str, int]:
@@ -92,7 +85,7 @@ class CheckedClassDataset(CheckedFiles, CustomDataset):
 
 
 class CheckedImageNet(CheckedClassDataset, ImageNet):
-    pass
+    is_published = True
 
 
 class ClassificationFolder(FromFolder, CheckedClassDataset):

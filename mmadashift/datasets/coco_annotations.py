@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +45,14 @@ def read_annotations(path: str, backend_args: BackendArgs = None) -> Annotations
     return content
 
 
-def category_ids(content: Annotations, classes: Sequence[str], path: str) -> list[Any]:
-    """Each class's id in the file, or None. Either side may have more classes, but not both."""
-    ids = {category["name"]: category["id"] for category in content["categories"]}
+def ids_by_name(content: Annotations) -> dict[str, Any]:
+    return {category["name"]: category["id"] for category in content["categories"]}
+
+
+def match_classes(
+    ids: Mapping[str, Any], used: Iterable[str], classes: Sequence[str], path: str
+) -> list[Any]:
+    """Each class's id in the data, or None. Either side may have more classes, but not both."""
     absent = [name for name in classes if name not in ids]
     unused = [name for name in ids if name not in classes]
     if absent and unused:
@@ -55,13 +60,8 @@ def category_ids(content: Annotations, classes: Sequence[str], path: str) -> lis
             f"{path} has no class {absent[0]!r}.{suggest(absent[0], unused)}"
             f"{both_lists(classes, ids)}"
         )
-    refuse_near_misses(boxes_by_class(content).keys() - classes, classes, path)
+    refuse_near_misses(set(used).difference(classes), classes, path)
     return [ids.get(name) for name in classes]
-
-
-def boxes_by_class(content: Annotations) -> Counter[str]:
-    names = {category["id"]: category["name"] for category in content["categories"]}
-    return Counter(names[annotation["category_id"]] for annotation in content["annotations"])
 
 
 def most_objects(content: Annotations) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 from mmengine.logging import print_log
@@ -11,6 +12,10 @@ from ..errors import InputError, abridge
 from .text_files import as_number
 
 Annotations = dict[str, Any]
+# As in COCO's annotations.
+Objects = list[dict[str, Any]]
+_CVAT_LICENCES = [dict(name="", id=0, url="")]
+_LABELME_NO_CLASSES = ("_background_", "__ignore__")
 
 
 def tidy(content: Annotations, path: str) -> None:
@@ -40,13 +45,37 @@ def tidy(content: Annotations, path: str) -> None:
                     f"{annotation[key]!r}, which the file does not list."
                 )
         _tidy_object(annotation, path)
-    if annotations and all(max(each["bbox"]) <= 1 for each in annotations):
+    _uncrowd_brush_masks(annotations, content.get("licenses") == _CVAT_LICENCES)
+    refuse_fractions(annotations, path)
+    fits = [fit_box(each, *sizes[each["image_id"]]) for each in annotations]
+    content["annotations"] = list(compress(annotations, fits))
+    ids = [f"annotation {a.get('id')}" for a, fit in zip(annotations, fits, strict=True) if not fit]
+    say_dropped(ids, path)
+    _number_alike(content)
+
+
+def refuse_fractions(objects: Objects, path: str) -> None:
+    if objects and all(max(each["bbox"]) <= 1 for each in objects):
         raise InputError(
             f"{path}: every box lies between 0 and 1, as fractions of the image. This format has "
             "pixels: multiply them by each image's width and height."
         )
-    _keep_visible(content, sizes, path)
-    _number_alike(content)
+
+
+def say_dropped(places: list[str], path: str) -> None:
+    if places:
+        message = f"{path}: left out {len(places)} boxes that are empty or outside their image"
+        print_log(f"{message} ({abridge(places)}).", "current", logging.WARNING)
+
+
+def _uncrowd_brush_masks(annotations: Objects, is_cvats: bool) -> None:
+    """CVAT flags each mask that was painted as a crowd, since COCO has run lengths for no other."""
+    masks = [a for a in annotations if a["iscrowd"] and isinstance(a.get("segmentation"), dict)]
+    is_cvats = is_cvats or any("occluded" in (a.get("attributes") or ()) for a in masks)
+    # A crowd is what remains beside single objects.
+    if is_cvats or len(masks) == len(annotations):
+        for mask in masks:
+            mask["iscrowd"] = 0
 
 
 def _as_id(value: Any) -> Any:
@@ -68,7 +97,11 @@ def _tidy_categories(content: Annotations, used: set[Any], path: str) -> None:
     categories[:] = [
         each
         for each in categories
-        if each["id"] in used or each.get("supercategory") != "none" or each["name"] not in parents
+        if each["id"] in used
+        or not (
+            (each.get("supercategory") == "none" and each["name"] in parents)
+            or each["name"] in _LABELME_NO_CLASSES
+        )
     ]
     categories.sort(key=lambda category: (isinstance(category["id"], str), category["id"]))
     _require_unique((category["id"] for category in categories), "category id", path)
@@ -110,21 +143,7 @@ def _usable_outline(outline: Any) -> Any:
     ]
 
 
-def _keep_visible(content: Annotations, sizes: dict[Any, tuple[int, int]], path: str) -> None:
-    kept: list[dict[str, Any]] = []
-    dropped: list[dict[str, Any]] = []
-    for annotation in content.get("annotations") or []:
-        (kept if _fit_box(annotation, *sizes[annotation["image_id"]]) else dropped).append(
-            annotation
-        )
-    if dropped:
-        ids = abridge([str(annotation.get("id")) for annotation in dropped])
-        message = f"{path}: left out {len(dropped)} boxes that are empty or outside their image"
-        print_log(f"{message} (annotations {ids}).", "current", logging.WARNING)
-    content["annotations"] = kept
-
-
-def _fit_box(annotation: dict[str, Any], width: float, height: float) -> bool:
+def fit_box(annotation: dict[str, Any], width: float, height: float) -> bool:
     """Cut a box to its image, and return whether anything is left."""
     x, y, w, h = annotation["bbox"]
     left, top, right, bottom = max(x, 0), max(y, 0), min(x + w, width), min(y + h, height)

@@ -38,6 +38,7 @@ class KITTIMaterialsDataset(CheckedSegDataset):
         **kwargs: Options of mmseg's BaseSegDataset. `data_root` is the KITTI_Materials folder.
     """
 
+    is_published = True
     METAINFO: ClassVar = dict(
         classes=tuple(_COLOURS), palette=[list(colour) for colour in _COLOURS.values()]
     )

@@ -17,6 +17,8 @@ from .image_files import opened
 _VOID, _VOID_16, _VOID_COLOUR = 255, 65535, 0xE0E0C0
 # With no names, more values than this are blends of a few classes.
 _MOST_UNNAMED_COLOURS = 64
+# How far JPEG may move a patch of black or white.
+_JPEG_SHIFT = 24
 
 
 class ColourMask(InputError):
@@ -44,6 +46,9 @@ def ignore_index_for(class_count: int) -> int:
 
 def read_values(path: str | Path, by_colour: bool) -> np.ndarray:
     with opened(path) as mask:
+        if mask.format == "JPEG":
+            values = _black_or_white(np.asarray(mask.convert("L")))
+            return 0x010101 * values.astype(np.int32) if by_colour else values
         if by_colour or len(mask.getbands()) > 1:
             red, green, blue = np.asarray(mask.convert("RGB"), np.int32).transpose(2, 0, 1)
             if by_colour:
@@ -61,7 +66,32 @@ def read_values(path: str | Path, by_colour: bool) -> np.ndarray:
         return np.asarray(mask, np.uint8 if mask.mode in ("L", "P") else np.int32)
 
 
+def _black_or_white(grey: np.ndarray) -> np.ndarray:
+    return cv2.threshold(grey, 127, _VOID, cv2.THRESH_BINARY)[1]
+
+
+def _has_lost_classes(rgb: np.ndarray) -> bool:
+    """Whether a JPEG has more than black and white, and the noise around their edges."""
+    values = _black_or_white(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
+    distance = np.abs(rgb.astype(np.int16) - values[..., None]).max(axis=2).astype(np.uint8)
+    # Noise is uneven, and a class is the same over some pixels.
+    if cv2.erode(distance, np.ones((4, 4), np.uint8)).max() > _JPEG_SHIFT:
+        return True
+    # An edge's noise fills its block of up to 16 pixels. Elsewhere even indices would show.
+    is_far = cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((33, 33), np.uint8)) == 0
+    sides = (distance[is_far & (values == side)] for side in (0, _VOID))
+    return any(
+        each.size - np.bincount(each, minlength=1).max() > values.size / 500 for each in sides
+    )
+
+
 def count_values(path: str | Path, by_colour: bool) -> Counter[int]:
+    with opened(path) as mask:
+        if mask.format == "JPEG" and _has_lost_classes(np.asarray(mask.convert("RGB"))):
+            raise InputError(
+                f"{path} is a JPEG with more than black and white in it. JPEG changes the values "
+                "of pixels, so its classes are lost. Export the masks again as PNG."
+            )
     values, counts = np.unique(read_values(path, by_colour), return_counts=True)
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
@@ -139,7 +169,9 @@ def _refuse_two_ways(found: Mapping[Any, Counter[int]], values: list[int]) -> No
 def _unnamed(
     found: Mapping[Any, Counter[int]], values: list[int], by_colour: bool
 ) -> dict[int, str | None]:
-    if len(values) > _MOST_UNNAMED_COLOURS and (by_colour or values[-1] == _VOID):
+    # 255 alone may mark ignored pixels, but its near neighbours are no classes.
+    is_blurred = values[-1] == _VOID and len(values) > 2 and values[-2] >= _VOID - 16
+    if is_blurred or (len(values) > _MOST_UNNAMED_COLOURS and (by_colour or values[-1] == _VOID)):
         richest = max(found, key=lambda path: len(found[path]))
         raise InputError(
             f"The masks have {len(values):,} different values, {len(found[richest])} of them in "

@@ -3,13 +3,14 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.fileio import join_path, list_dir_or_file
 from mmseg.datasets import BaseSegDataset, LoadAnnotations
 
+from ..config_parts import dicts_in, type_name
 from ..errors import InputError
 from ..progress import progress
 from .checked import CheckedFiles, Item
@@ -17,7 +18,6 @@ from .class_names import LabelMap
 from .folders import FromFolder
 from .image_files import IMAGE_SUFFIXES, is_hidden, opened
 from .layouts.mask_pairs import read_mask_pairs
-from .locations import dicts_in, type_name
 from .masks import MaskCode, count_values, decide_code, ignore_index_for, read_labels
 
 # Decoding is slow. The other masks are checked as they are used.
@@ -85,20 +85,28 @@ class CheckedSegDataset(CheckedFiles, BaseSegDataset):
         if self.ignore_index not in (*names, 255):
             names[self.ignore_index] = ""
         code = decide_code(found, LabelMap("the config", names), by_colour=False)
-        self.use_code(code, found.values())
+        self.use_code(code, found)
 
-    def use_code(self, code: MaskCode, found: Iterable[Counter[int]]) -> None:
+    def use_code(self, code: MaskCode, found: dict[str, Counter[int]]) -> None:
+        """`found` has the values of each mask, by its path."""
         if self.ignore_index == 255:
             self.ignore_index = ignore_index_for(len(self._metainfo["classes"]))
         labels = code.labels(self._metainfo["classes"], self.ignore_index)
         self._mask_code = labels, code.by_colour
-        self.pixel_counts = Counter()
-        for counts in found:
-            for value, count in counts.items():
-                self.pixel_counts[labels[value]] += count
-        del self.pixel_counts[self.ignore_index]
+        self._values_by_mask = found
         if code.names.get(255) and len(code.classes) == 2:
             self.notes.append(f"The masks have 0 and 255, so 255 is the class {code.names[255]!r}.")
+
+    def filter_data(self) -> list[Item]:
+        items = super().filter_data()
+        if self._mask_code:
+            self.pixel_counts, found = Counter(), self._values_by_mask
+            del self._values_by_mask
+            for item in items:
+                for value, count in found.get(item["seg_map_path"], {}).items():
+                    self.pixel_counts[self._mask_code[0][value]] += count
+            del self.pixel_counts[self.ignore_index]
+        return items
 
     def get_data_info(self, index: int) -> Item:
         item = super().get_data_info(index)
@@ -143,20 +151,20 @@ class SegmentationFolder(FromFolder, CheckedSegDataset):
         if code := folder.mask_code:
             classes = self._metainfo["classes"]
             if not code.is_named and {*classes}.isdisjoint(code.classes):
-                found = {folder.root / (r.mask or ""): r.pixels for r in folder.records}
+                found = {folder.root / r.label_file: r.pixels for r in folder.records}
                 code = decide_code(
                     found, LabelMap("the config", dict(enumerate(classes))), code.by_colour
                 )
             values = sorted({value for record in records for value in record.pixels})
             self.require_known(filter(None, map(code.names.get, values)), folder)
-            self.use_code(code, (record.pixels for record in records))
+            self.use_code(code, {str(folder.root / r.label_file): r.pixels for r in records})
         self._metainfo["palette"] = self._update_palette()
         shared = dict(label_map=None, reduce_zero_label=False)
         return [
             dict(
                 shared,
                 img_path=str(folder.root / r.image),
-                seg_map_path=str(folder.root / (r.mask or "")),
+                seg_map_path=str(folder.root / r.label_file),
                 seg_fields=[],
             )
             for r in records

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from .class_names import read_label_map, tidy_names
-from .locations import (
+from ..config_parts import (
     SPLITS,
     all_datasets,
     dataset_configs,
@@ -13,6 +12,7 @@ from .locations import (
     metrics_with_annotations,
     type_name,
 )
+from .class_names import read_label_map, tidy_names
 
 _STAND_INS = {
     "CocoDataset": "CheckedCocoDataset",

@@ -6,6 +6,8 @@ from typing import Any
 
 from prettytable import PrettyTable
 
+from .accounts import account_for_files
+
 _MOST_ROWS = 100
 
 
@@ -21,11 +23,14 @@ def summarise_data(
     """Both mappings go by split. The counts are by label, or None where they are not known."""
     parts = {split: members(dataset) for split, dataset in datasets.items()}
     first = next(iter(parts.values()))[0]
-    layout = getattr(first, "layout", "") or type(first).__name__.removeprefix("Checked")
+    splits = getattr(first, "splits", None)
+    layout = splits.folder.layout if splits else type(first).__name__.removeprefix("Checked")
     place = getattr(first, "data_root", None)
     sizes = (f"{split} {sum(map(len, each)):,}" for split, each in parts.items())
     lines = [f"Data: {layout}" + f", in {place}" * bool(place), f"Images: {', '.join(sizes)}"]
 
+    if splits:
+        lines += account_for_files(splits, {split: each[0] for split, each in parts.items()})
     notes = {
         s: [n for part in each for n in getattr(part, "notes", ())] for s, each in parts.items()
     }

@@ -69,8 +69,8 @@ READING_MODULES = (
 # The libraries' steps that a pipeline may have. None can point the loader at another file.
 STEPS = _words(
     """CenterCrop EfficientNetCenterCrop FixScaleResize FixShapeResize LoadAnnotations
-    LoadCIFARImage LoadImageFromFile PackDetInputs PackInputs PackSegInputs Pad RandomCenterCropPad
-    Resize ResizeEdge ResizeShortestEdge ResizeToMultiple"""
+    LoadCIFARImage LoadImageAsViewed LoadImageFromFile PackDetInputs PackInputs PackSegInputs Pad
+    RandomCenterCropPad Resize ResizeEdge ResizeShortestEdge ResizeToMultiple"""
 )
 
 # The data sets that find their own files under --data-root, and the options that they keep.

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..datasets.locations import dataset_configs, metric_configs, type_name
+from ..config_parts import dataset_configs, metric_configs, type_name
 from . import vocabulary as words
 
 # A data set that needs paths is read as the one that finds them.

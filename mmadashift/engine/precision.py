@@ -9,7 +9,7 @@ from mmengine.device import get_device
 from mmengine.optim import OptimWrapper
 from torch import nn
 
-from ..datasets.locations import type_name
+from ..config_parts import type_name
 from ..errors import InputError
 
 

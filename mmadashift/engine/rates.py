@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
-from ..datasets.locations import dicts_in, type_name
+from ..config_parts import dicts_in, type_name
 from ..errors import InputError, refuse_unknown
 
 _POWERS = dict(linear=1, sqrt=0.5)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,11 @@ from ..checkpoints.lock import sole_run_in
 from ..checkpoints.protocol import backbone_of, is_ours
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
-from ..datasets.locations import type_name
+from ..config_parts import type_name
+from ..datasets.earlier_runs import earlier_run
+from ..datasets.fingerprints import ImageFiles, ImageSet
 from ..datasets.quick_transforms import speed_up
+from ..datasets.run_split import image_paths, split_record, without_images
 from ..datasets.stand_ins import use_checked_types
 from ..description.checking import check
 from ..description.writing import describe
@@ -196,6 +200,27 @@ class AdaShiftRunner(Runner):
             loader.num_workers = self._worker_budget.workers_for(loader.num_workers)
         return loader
 
+    def _scoring_loader(self, dataloader: dict[str, Any]) -> PackingLoader:
+        dataset = without_images(dataloader.get("dataset"), self._trained_images())
+        return self._packing_loader({**dataloader, "dataset": dataset})
+
+    def _trained_images(self) -> ImageSet | None:
+        if isinstance(self._train_loop, BaseLoop):
+            paths = image_paths(self.train_dataloader.dataset)
+            return None if self._keeps_copies else ImageFiles(paths)
+        known = earlier_run(self._load_from).trained if self._load_from else None
+        return known if known and known.prints else None
+
+    @cached_property
+    def _keeps_copies(self) -> bool:
+        """A resumed run's scores must compare with its earlier ones."""
+        return bool(self.resumption and earlier_run(self.resumption.source).keeps_copies)
+
+    @cached_property
+    def _split_record(self) -> dict[str, Any]:
+        validation = getattr(getattr(self._val_loop, "dataloader", None), "dataset", None)
+        return split_record(self.train_dataloader.dataset, validation, self._keeps_copies)
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         wanted = with_precision(optim_wrapper, self.cfg.get("mixed_precision"))
         built = super().build_optim_wrapper(with_fused_optimizer(wanted, self.model))
@@ -245,13 +270,13 @@ class AdaShiftRunner(Runner):
 
     def build_val_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and isinstance(self._val_dataloader, dict):
-            self._val_dataloader = self._packing_loader(self._val_dataloader)
+            self._val_dataloader = self._scoring_loader(self._val_dataloader)
             loop = _with_our_loop({"type": ValLoop, **loop})
         return super().build_val_loop(loop)
 
     def build_test_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and isinstance(self._test_dataloader, dict):
-            self._test_dataloader = self._packing_loader(self._test_dataloader)
+            self._test_dataloader = self._scoring_loader(self._test_dataloader)
             loop = _with_our_loop({"type": TestLoop, **loop})
         return super().build_test_loop(loop)
 
@@ -345,6 +370,8 @@ class AdaShiftRunner(Runner):
             meta["mmadashift"]["norms_learn"] = norms_learn
         if self._repeatability:
             meta["mmadashift"] |= self._run_settings()
+            if is_main_process():
+                meta["mmadashift"]["split"] = self._split_record
         if save_optimizer and self._repeatability:
             meta["mmadashift"] |= self._repeatability.collect_state(self, meta)
         options = (file_client_args, save_optimizer, save_param_scheduler, meta, by_epoch)

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.runner import Runner
 
-from ..datasets.locations import type_name
+from ..config_parts import type_name
 from .rates import with_scaled_rates
 
 Scheduler = dict[str, Any]

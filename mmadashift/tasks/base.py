@@ -11,7 +11,7 @@ from mmengine.config import Config, ConfigDict
 from PIL import Image
 from torch import Tensor
 
-from ..datasets.locations import dicts_in, type_name
+from ..config_parts import dicts_in, type_name
 from .batched import BatchedLoss
 from .results.base import Result
 from .results.legend import Legend

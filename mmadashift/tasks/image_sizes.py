@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from ..datasets.locations import pipeline_steps, type_name
+from ..config_parts import pipeline_steps, type_name
 from ..errors import InputError
 
 _SIZE_OPTIONS = ("scale", "scales", "img_scale", "crop_size", "size", "border")

@@ -14,7 +14,7 @@ from PIL import Image
 
 from mmadashift.datasets.stand_ins import tidy_class_options
 
-from ..datasets.exports import cvat, export, roboflow, scenes, write, yolo
+from ..datasets.exports import NAMES, cvat, export, roboflow, scenes, write, yolo
 from ..datasets.test_class_layouts import COLOURS, write_colours
 from ..datasets.test_mask_layouts import LABELS, write_pairs
 from ..engine.running import build_runner
@@ -44,7 +44,7 @@ def recipe(name):
 def folder_for(name):
     """Without a validation split. Returns it with its classes."""
     if name == "retinanet":
-        return export(yolo, has_validation=False), ["disc", "square", "triangle"]
+        return export(yolo, has_validation=False), NAMES
     if name == "segmenter":
         write_pairs(np.uint8(255) * (LABELS == 1))
         return Path("data"), ["background", "object"]

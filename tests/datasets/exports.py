@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import zlib
 from pathlib import Path
+
+from PIL import Image
 
 from mmadashift.datasets.shapes import write_shapes
 
@@ -34,6 +37,15 @@ def scenes(train=8, val=3):
 def write(path, text):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)
+
+
+def save_own_image(path, size=(16, 8), colour="black"):
+    """One pixel tells it from the image at any other path."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    mark = zlib.crc32(str(path).encode())
+    image = Image.new("RGB", size, colour)
+    image.putpixel((0, 0), tuple(mark.to_bytes(4, "big")[:3]))
+    image.save(path, quality=100)
 
 
 def copy_image(image, folder):

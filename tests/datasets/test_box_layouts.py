@@ -7,9 +7,10 @@ import torch
 from PIL import Image
 
 from mmadashift import DetectionFolder, FolderCocoMetric
+from mmadashift.datasets.summary import summarise_data
 from mmadashift.errors import InputError
 
-from .exports import WRITERS, coco_text, cvat, export, roboflow, scenes, voc, write, yolo
+from .exports import NAMES, WRITERS, coco_text, cvat, export, roboflow, scenes, voc, write, yolo
 
 
 def samples(root, split, **options):
@@ -49,7 +50,10 @@ def test_every_format_gives_the_boxes_that_were_drawn(writer):
             for file, boxes in images
         ]
         assert samples(root, split) == expected
-    assert DetectionFolder(str(root)).metainfo["classes"] == ["disc", "square", "triangle"]
+    # Pascal VOC has no order of its own.
+    assert DetectionFolder(str(root)).metainfo["classes"] == (
+        sorted(NAMES) if writer is voc else NAMES
+    )
     assert (score(root), score(root, "disc".__ne__)) == (1, pytest.approx(2 / 3, abs=1e-3))
 
 
@@ -75,7 +79,7 @@ def test_validation_on_the_training_images_is_not_used():
         root / "data.yaml", "train: train/images\nval: train/images\nnames: {0: no, 1: 007, 2: c}"
     )
     assert (len(samples(root, "train")), len(samples(root, "val"))) == (5, 3)
-    assert DetectionFolder(str(root)).metainfo["classes"] == ["007", "c", "no"]
+    assert DetectionFolder(str(root)).metainfo["classes"] == ["no", "007", "c"]
 
 
 def test_vocs_lists_give_the_splits_and_zero_based_corners_are_noticed():
@@ -90,7 +94,7 @@ def test_vocs_lists_give_the_splits_and_zero_based_corners_are_noticed():
     assert samples(root, "val")[0][1] == [("disc", [0, 5, 20, 30])]
     data = DetectionFolder(str(root))
     assert len(data) == 2
-    assert any("5 labelled images are in no list" in note for note in data.notes)
+    assert "5 image files are in no list" in summarise_data(dict(train=data), {}, "boxes")
 
 
 def test_perfect_boxes_score_one_among_150_in_an_image():
@@ -188,7 +192,11 @@ LABELS = "train/labels/0001.txt"
         ),
         (roboflow, lambda root: voc(root, scenes()), r"formats COCO \(.*\) and Pascal VOC"),
         (roboflow, lambda root: (root / "train/0008.png").unlink(), "do not exist: 0008.png"),
-        (roboflow, lambda root: (root / "valid/0001.png").unlink(), "both training and validation"),
+        (
+            roboflow,
+            lambda root: (root / "valid/0001.png").unlink(),
+            r"valid/.* do not exist: 0001.png",
+        ),
         (roboflow, lambda root: Image.new("RGB", (9, 9)).save(root / "train/0001.png"), "is 9×9"),
         (cvat, lambda root: shutil.rmtree(root / "annotations"), r"11 \.png.*Train/"),
         (
@@ -210,7 +218,8 @@ LABELS = "train/labels/0001.txt"
         (yolo, lambda root: write(root / "data.yaml", "nc: 2\nnames: [a, b, c]"), "nc: 2, but 3"),
         (yolo, lambda root: write(root / LABELS, "3 .5 .5 .1 .1"), "not among the 3 names"),
         (yolo, lambda root: write(root / LABELS, "0 50 50 10 10"), "is in pixels"),
-        (yolo, lambda root: write(root / LABELS, "0 .5 .5 .1 .1 .9"), "not a class with a centre"),
+        (yolo, lambda root: write(root / LABELS, "0 .5 .5 .1"), "not a class with a centre"),
+        (yolo, lambda root: write(root / LABELS, "0 .5 .5 .1 .1 .9"), "ends in a confidence"),
         (yolo, lambda root: write(root / LABELS, "0 0,5 0,5 0,1 0,1"), "not a row of numbers"),
     ],
 )

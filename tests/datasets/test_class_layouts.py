@@ -11,14 +11,15 @@ from mmadashift import CheckedClassDataset, ClassificationFolder
 from mmadashift.datasets.image_files import IMAGE_SUFFIXES, displayed_size
 from mmadashift.errors import InputError
 
+from .exports import save_own_image
+
 COLOURS = ["red", "green", "blue"]
 
 
 def write_colours(root, count=5, colours=COLOURS):
     for colour in colours:
-        Path(root, colour).mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            Image.new("RGB", (40 + index, 36), colour).save(f"{root}/{colour}/{index}.png")
+            save_own_image(f"{root}/{colour}/{index}.png", (40 + index, 36), colour)
 
 
 def names_by_folder(data):

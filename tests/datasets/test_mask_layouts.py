@@ -8,7 +8,7 @@ from PIL import Image
 from mmadashift import CheckedSegDataset, SegmentationFolder
 from mmadashift.errors import InputError
 
-from .exports import write
+from .exports import save_own_image, write
 
 LABELS = np.uint8([[0, 1, 2, 0]]).repeat(8, 0).repeat(4, 1)
 COLOURS = np.uint8([[0, 0, 0], [200, 0, 0], [0, 9, 200]])
@@ -18,10 +18,9 @@ NAMES = ["sky", "old road", "car"]
 
 def write_pairs(mask, image="images/{}.png", place="masks/{}.png", stems="abcde", root="data"):
     for stem in stems:
-        for pattern, picture in ((image, Image.new("RGB", (16, 8))), (place, mask)):
-            path = Path(root, pattern.format(stem))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(path)
+        save_own_image(Path(root, image.format(stem)))
+        (path := Path(root, place.format(stem))).parent.mkdir(parents=True, exist_ok=True)
+        (Image.fromarray(mask) if isinstance(mask, np.ndarray) else mask).save(path)
 
 
 def loaded(kind=SegmentationFolder, **options):

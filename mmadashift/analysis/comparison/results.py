@@ -13,7 +13,7 @@ from mmengine.config import Config
 from mmengine.registry import DATASETS
 
 from ...config.preparation import Prepared
-from ...datasets.locations import dataset_configs
+from ...config_parts import dataset_configs
 from ...datasets.stand_ins import use_checked_types
 from ...errors import InputError
 from ...files import replacing

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...files import writing
+from ..prediction import prediction_steps
 from ..trained_model import TrainedModel, input_normalisation
 from .graph import Graph
 from .preprocessing import resize_rule
@@ -64,6 +65,7 @@ def export_onnx(trained: TrainedModel, size: tuple[int, int], target: Path, raw:
     classes = list(map(str, trained.dataset_meta.get("classes") or []))
     facts = input_normalisation(trained.model)._asdict()
     facts |= dict(classes=classes, resize=rule, size_divisor=multiple)
+    facts["pixel_range"] = prediction_steps(trained)[0].get("pixel_range") or (0, 2**16 - 1)
     onnx.helper.set_model_props(whole, {k: json.dumps(v, default=str) for k, v in facts.items()})
     with writing(target) as partial:
         partial.write_bytes(whole.SerializeToString())

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...datasets.locations import type_name
+from ...config_parts import type_name
 from ...tasks.image_sizes import sides_of
 from ..prediction import prediction_steps
 from ..trained_model import TrainedModel, input_normalisation

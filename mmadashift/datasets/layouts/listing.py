@@ -1,102 +1,136 @@
-"""The files under a data folder, and what their paths tell."""
+"""The files of a data folder. Their paths are text, with slashes, and relative to its root."""
 
 import os
-import re
+import posixpath
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ...errors import InputError, abridge
 from ..image_files import IMAGE_SUFFIXES
-
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+from .split_names import split_named
 
 
 class NoLayout(InputError):
     """A folder in which no layout of the task was found."""
 
 
+class _Entries(NamedTuple):
+    files: list[str]
+    folders: list[str]
+
+
 class Listing:
-    """Its paths are relative to `root`. Hidden files and folders are left out."""
+    """Reads each folder once, when it is needed. Hidden files and folders do not count."""
 
     def __init__(self, root: Path) -> None:
-        if not root.is_dir():
-            raise NoLayout(f"There is no folder at {root}. Pass the data's with --data-root.")
-        files = sorted(path.relative_to(root).parts for path in files_under(root))
-        # An unpacked archive often has one folder around everything, whose name tells nothing.
-        outer = list(takewhile(_is_no_split, shared_start(parts[:-1] for parts in files)))
-        self.root = root.joinpath(*outer)
-        self.files = [Path(*parts[len(outer) :]) for parts in files]
-        self.images = self.ending(*IMAGE_SUFFIXES)
+        self.root = root
+        # The file that the user named in the place of a folder.
+        self.declaration = ""
+        # Those in every folder that has been listed whole.
+        self.files: dict[str, None] = {}
+        self._entries: dict[str, _Entries] = {}
+        self._names: dict[str, Index] = {}
 
-    def ending(self, *suffixes: str) -> list[Path]:
-        return [file for file in self.files if file.suffix.lower() in suffixes]
+    @classmethod
+    def of_export(cls, place: Path) -> "Listing":
+        """List a whole folder. Around a YAML file, only what that names gets listed."""
+        if place.is_file() and place.suffix.lower() in (".yaml", ".yml"):
+            listing = cls(place.parent)
+            listing.declaration, listing.files = place.name, {place.name: None}
+            listing.entries("")
+            return listing
+        if not place.is_dir():
+            raise NoLayout(f"There is no folder at {place}. Pass the data's with --data-root.")
+        # An unpacked archive often has one folder around everything, whose name tells nothing.
+        while not (top := (listing := cls(place)).entries("")).files:
+            held = [name for name in top.folders if next(listing.walk(name), None)]
+            if len(held) != 1 or split_named(held[0]):
+                break
+            place /= held[0]
+        listing.under("")
+        return listing
+
+    @property
+    def images(self) -> list[str]:
+        return self.ending(*IMAGE_SUFFIXES)
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [file for file in self.files if file.lower().endswith(suffixes)]
+
+    def entries(self, folder: str) -> _Entries:
+        """Empty if there is no such folder."""
+        if folder not in self._entries:
+            self._entries[folder] = _read_folder(self.root / folder)
+        return self._entries[folder]
+
+    def walk(self, folder: str, above: tuple[Any, ...] = ()) -> Iterator[str]:
+        """The files at any depth, and behind links."""
+        files, folders = self.entries(folder)
+        # A link may lead back to a folder above it.
+        if (files or folders) and (place := (self.root / folder).stat()[1:3]) not in above:
+            yield from (posixpath.join(folder, name) for name in files)
+            for name in folders:
+                yield from self.walk(posixpath.join(folder, name), (*above, place))
+
+    def under(self, folder: str) -> list[str]:
+        """As `walk`, and from now on these files are among `files`."""
+        found = list(self.walk(folder))
+        self.files.update(dict.fromkeys(found))
+        return found
+
+    def find(self, path: str) -> str | None:
+        """The file at this path, which Windows or macOS may have spelt in another case or form."""
+        if path in self.files:
+            return path
+        folder, name = posixpath.split(path)
+        if folder not in self._names:
+            self._names[folder] = Index({each: each for each in self.entries(folder).files})
+        return (found := self._names[folder].get(name)) and posixpath.join(folder, found)
+
+    def joined(self, folder: str, written: str) -> str:
+        """The path that a file in `folder` means by `written`."""
+        path = posixpath.normpath(posixpath.join(folder, written.replace("\\", "/")))
+        if posixpath.isabs(path):
+            path = Path(os.path.relpath(path, self.root)).as_posix()
+        return "" if path == "." else path
 
     def fingerprint(self) -> int:
-        stats = ((self.root / file).lstat() for file in self.files)
-        return hash((self.root, *self.files, *((s.st_size, s.st_mtime_ns) for s in stats)))
+        """Of all that has been read, as it is on the disk now."""
+        return hash(tuple(_stamps(self.root / folder) for folder in self._entries))
 
     def describe(self) -> str:
-        counts = Counter(file.suffix.lower() or "other" for file in self.files)
+        counts = Counter(posixpath.splitext(file)[1].lower() or "other" for file in self.files)
         kinds = abridge([f"{count:,} {suffix}" for suffix, count in counts.most_common()], 6)
-        folders = sorted({f"{file.parts[0]}/" for file in self.files if len(file.parts) > 1})
-        held = f"these files: {kinds}" if kinds else "no file"
-        return f"{self.root} has {held}." + f" Its folders are {abridge(folders, 8)}." * bool(
-            folders
-        )
+        folders = [f"{name}/" for name in self.entries("").folders]
+        text = f"{self.root} has " + (f"these files: {kinds}." if kinds else "no file.")
+        return f"{text} Its folders are {abridge(folders, 8)}." if folders else text
 
-    def image_named(self, written: str, source: Path) -> Path:
-        """The image that the file `source` names, perhaps with the folders of another machine."""
-        path = PurePosixPath(written.replace("\\", "/"))
-        for place in (source.parent / path, Path(path)):
-            if place in self._all_images and split_of(place.parent) in ("", split_of(source)):
-                return place
-        return self._nearest(self._by_name.get(path.name.casefold(), []), path, source)
 
-    def image_for(self, source: Path) -> Path | None:
-        """The image with the stem of a file of labels."""
-        found = self._by_stem.get(source.stem)
-        return self._nearest(found, PurePosixPath(source), source) if found else None
+class Index:
+    """Finds a key as it is, or else the only one that differs in case or in Unicode's form."""
 
-    def _nearest(self, found: list[Path], written: PurePosixPath, source: Path) -> Path:
-        if not found:
-            raise InputError(f"{self.root / source} needs files that do not exist: {written}")
-        if len(found) == 1:
-            return found[0]
-        ranks = {
-            image: (
-                split_of(image.parent) == split_of(source),
-                len(shared_start([image.parts[::-1], written.parts[::-1]])),
-                len(set(image.parent.parts) & {*source.parent.parts, *written.parent.parts}),
-                -len(image.parts),
-            )
-            for image in found
-        }
-        highest = max(ranks.values())
-        best = [image for image in found if ranks[image] == highest]
-        if len(best) > 1:
-            names = abridge([str(image) for image in best])
-            raise InputError(f"{self.root / source} may mean any of {names}. Keep one of them.")
-        return best[0]
+    def __init__(self, values: dict[str, str]) -> None:
+        self.values = values
+        self._folded: dict[str, list[str]] | None = None
 
-    @cached_property
-    def _all_images(self) -> set[Path]:
-        return set(self.images)
+    def get(self, key: str) -> str | None:
+        if key in self.values:
+            return self.values[key]
+        if self._folded is None:
+            self._folded = grouped(self.values, folded)
+        alike = self._folded.get(folded(key), ())
+        return self.values[alike[0]] if len(alike) == 1 else None
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        return grouped(self.images, lambda image: image.name.casefold())
 
-    @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        return grouped(self.images, lambda image: image.stem)
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def stem_path(path: str) -> str:
+    return posixpath.splitext(path)[0]
 
 
 def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
@@ -106,30 +140,19 @@ def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[A
     return dict(groups)
 
 
-def shared_start(paths: Iterable[Sequence[str]]) -> list[str]:
-    levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
-    return [names[0] for names in levels]
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
-def words_of(path: Path | str) -> list[str]:
-    return re.findall(r"[a-z]+", str(path).lower())
+def _read_folder(folder: Path) -> _Entries:
+    by_kind = grouped(_visible(folder), os.DirEntry.is_dir)
+    return _Entries(*(sorted(e.name for e in by_kind.get(kind, ())) for kind in (False, True)))
 
 
-def split_of(path: Path) -> str:
-    """By the last word such as `valid` or `train2017` in a path; "" if it has none."""
-    return next((SPLIT_WORDS[w] for w in reversed(words_of(path)) if w in SPLIT_WORDS), "")
-
-
-def _is_no_split(name: str) -> bool:
-    return name.lower().rstrip("0123456789") not in SPLIT_WORDS
-
-
-def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """At any depth and behind links, without the hidden ones."""
-    # A link may lead back to a folder above it.
-    if (real := folder.resolve()) in above:
-        return
-    for entry in os.scandir(folder):
-        if not entry.name.startswith(".") and entry.name != "__MACOSX":
-            path = folder / entry.name
-            yield from files_under(path, (*above, real)) if entry.is_dir() else [path]
+def _stamps(folder: Path) -> int:
+    stats = ((each.name, each.stat(follow_symlinks=False)) for each in _visible(folder))
+    return hash(frozenset((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats))

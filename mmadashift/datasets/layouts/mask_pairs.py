@@ -1,114 +1,93 @@
-"""Images and masks, paired by their stems."""
+"""Images and masks, paired by their paths."""
 
+import posixpath
 import re
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
-from ...errors import InputError, abridge
 from ...progress import progress
-from ..class_names import LabelMap, read_label_map
+from ..class_names import LabelMap
 from ..image_files import opened
 from ..masks import ColourMask, count_values, decide_code
-from .listing import SPLIT_WORDS, Listing, NoLayout, grouped, split_of, words_of
-from .records import Folder, ImageRecord, left_out, remembered, split_by_lists
+from .class_lists import label_map_in
+from .finding import one_each, partners
+from .listing import Listing, NoLayout, stem_path
+from .lists import with_splits
+from .records import Folder, ImageRecord, Ledger, remembered
+from .split_names import MASK_WORDS, words_of
 
-_MASK_FOLDERS = (
-    r"masks?|labels?|ann|annots?|annotations?|gt|gtfine|truth|semantic|seg|segmentation(class)?"
+_MASK_ENDING = re.compile(r"[_. -](mask|label|gt|seg|segmentation|l)(?=\.\w+$)", re.IGNORECASE)
+_MASK_WORD = re.compile(rf"(train|val|valid|test)?({MASK_WORDS})")
+# Pascal VOC's masks of instances, and labelme's previews. Its older releases add PNG to a name.
+_OTHER_PICTURES = re.compile(
+    r"(^|/)(SegmentationObject\w*|SegmentationClass(?!PNG/)\w+|\w*Visualization)/"
 )
-_MASK_ENDING = re.compile(r"[_. -](mask|label|gt|seg|segmentation|l)$", re.IGNORECASE)
-_CLASS_LISTS = r"_?(classes|class_?(names|dict|list|map)|labels|label_?(map|colors|names)|id2label)"
 
 
 @remembered
 def read_mask_pairs(listing: Listing) -> Folder:
-    notes: list[str] = []
-    records = split_by_lists(listing, _pairs(listing, notes), notes)
-    label_map = _label_map(listing)
-    masks = sorted({listing.root / record.mask for record in records if record.mask})
-    by_colour, found = _scan(masks, label_map)
+    ledger = Ledger()
+    records, unlabelled = _pairs(listing, ledger)
+    records = with_splits(listing, records, unlabelled, "Segmentation", ledger)
+    label_map = label_map_in(listing)
+    by_colour, found = _scan(sorted({listing.root / r.label_file for r in records}), label_map)
+    present = set().union(*found.values())
+    if label_map:
+        last = len(label_map.names) - 1 if label_map.has_colours and not by_colour else None
+        label_map = label_map.without_total(lambda value, _: (last or value) in present)
     code = decide_code(found, label_map, by_colour)
     for record in records:
-        record.pixels = found[listing.root / (record.mask or "")]
+        record.pixels = found[listing.root / record.label_file]
     if ignored := [
-        value
-        for value, name in code.names.items()
-        if name is None and any(value in each for each in found.values())
+        value for value, name in code.names.items() if name is None and value in present
     ]:
         shown = f"colour #{ignored[0]:06x}" if by_colour else f"value {ignored[0]}"
-        notes.append(f"Pixels of the {shown} are ignored.")
+        ledger.notes.append(f"Pixels of the {shown} are ignored.")
     names = f"names from {Path(label_map.source).name}" if label_map else "no class list"
     layout = f"images and {'colour' if by_colour else 'index'} masks, with {names}"
-    return Folder(listing.root, layout, code.classes, records, notes, code)
+    return Folder(listing, layout, code.classes, records, ledger, code)
 
 
-def _pairs(listing: Listing, notes: list[str]) -> list[ImageRecord]:
-    # Pascal VOC's masks of instances lie beside those of classes.
-    files = [file for file in listing.images if "SegmentationObject" not in file.parts]
-    stems = {(file.parent, file.stem) for file in files}
-    masks = [
+def _pairs(listing: Listing, ledger: Ledger) -> tuple[list[ImageRecord], list[str]]:
+    """Also returns the images that have no mask."""
+    ledger.leave_out(filter(_OTHER_PICTURES.search, listing.images), "are previews or other masks")
+    files = [each for each in listing.images if not _OTHER_PICTURES.search(each)]
+    # A folder around everything may have any name.
+    outer = len(posixpath.commonprefix([each.split("/")[:-1] for each in files]))
+    stems = set(map(stem_path, files))
+    masks = {
         file
         for file in files
-        if any(map(_is_mask_folder, file.parent.parts))
-        or (
-            _MASK_ENDING.search(file.stem)
-            and (file.parent, _MASK_ENDING.sub("", file.stem)) in stems
-        )
-    ]
-    unmasked = sorted(set(files) - set(masks))
-    images = grouped(unmasked, lambda file: (_split_of(file), file.stem))
+        if any(map(_is_mask_folder, file.split("/")[outer:-1]))
+        or (_MASK_ENDING.search(file) and stem_path(_MASK_ENDING.sub("", file)) in stems)
+    }
+    images = [file for file in files if file not in masks]
     if not masks or not images:
         raise NoLayout(
             f"{listing.describe()}\nSegmentation needs images, and masks with the same stems in a "
             "folder such as masks/, labels/ or annotations/, or beside them as NAME_mask.png."
         )
-    # Scenes or patients may each number their images from 1.
-    images |= grouped(unmasked, lambda file: (_split_of(file), file.stem, _scene_of(file)))
-    paired: dict[Path, Path] = {}
-    for mask in masks:
-        keys = [(_split_of(mask), stem) for stem in (mask.stem, _MASK_ENDING.sub("", mask.stem))]
-        in_scene = [(*key, _scene_of(mask)) for key in keys]
-        found: list[Path] = next(filter(None, map(images.get, [*in_scene, *keys])), [])
-        if len(found) != 1:
-            fits = (
-                f"may be for any of {abridge(list(map(str, found)))}" if found else "has no image"
-            )
-            raise InputError(f"The mask {listing.root / mask} {fits}. Each needs one of its stem.")
-        if paired.setdefault(found[0], mask) != mask:
-            raise InputError(
-                f"{listing.root / found[0]} has two masks, {paired[found[0]]} and {mask}. Keep one."
-            )
-    notes += left_out(set(files) - {*paired, *masks}, "images have no mask")
-    return [ImageRecord(image, _split_of(image), mask=mask) for image, mask in paired.items()]
+    # NAME_mask.png is the mask of NAME.jpg, unless an image has that whole name.
+    names = {posixpath.basename(stem_path(each)) for each in images}
+    plain = {
+        mask: mask if posixpath.basename(stem_path(mask)) in names else _MASK_ENDING.sub("", mask)
+        for mask in sorted(masks)
+    }
+    found = partners(list(dict.fromkeys(plain.values())), images)
+    paired = one_each(listing, {mask: found.get(name, []) for mask, name in plain.items()}, "mask")
+    ledger.labels |= masks
+    unlabelled = [each for each in images if each not in paired]
+    ledger.leave_out(unlabelled, "have no mask")
+    return [ImageRecord(image, label_file=mask) for image, mask in paired.items()], unlabelled
 
 
+@lru_cache(maxsize=4096)
 def _is_mask_folder(name: str) -> bool:
     """As masks, train_labels or SegNet's valannot."""
     words = words_of(name)
-    pattern = f"({'|'.join(SPLIT_WORDS)})?({_MASK_FOLDERS})"
-    return (
-        bool(words)
-        and any(re.fullmatch(pattern, w) for w in words)
-        and not {"images", "img", "dataset", "data"} & {*words}
-    )
-
-
-def _split_of(file: Path) -> str:
-    return split_of(Path(*(re.sub(f"({_MASK_FOLDERS})$", "", part) for part in file.parent.parts)))
-
-
-def _scene_of(file: Path) -> tuple[str, ...]:
-    parts = (part for part in file.parent.parts if not _is_mask_folder(part))
-    return tuple(part for part in parts if not re.search("ima?g", part, re.IGNORECASE))
-
-
-def _label_map(listing: Listing) -> LabelMap | None:
-    files = listing.ending(".txt", ".csv", ".json", ".names")
-    named = (f for f in files if re.fullmatch(_CLASS_LISTS, f.stem, re.IGNORECASE))
-    maps = [read_label_map(listing.root / file) for file in named]
-    if len({tuple(each.names.values()) for each in maps}) > 1:
-        sources = abridge([each.source for each in maps])
-        raise InputError(f"The class lists {sources} differ. Keep one.")
-    return max(maps, key=lambda each: each.has_colours, default=None)
+    has_word = any(map(_MASK_WORD.fullmatch, words))
+    return has_word and {"images", "img", "dataset", "data"}.isdisjoint(words)
 
 
 def _scan(masks: list[Path], label_map: LabelMap | None) -> tuple[bool, dict[Path, Counter[int]]]:

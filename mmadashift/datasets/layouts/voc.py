@@ -1,62 +1,106 @@
-"""Pascal VOC: an XML file for each image."""
+"""Pascal VOC: an XML file for each image, in Annotations/ or, as labelImg saves it, beside it."""
 
+import posixpath
 import re
-from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 from ...errors import InputError
 from ...progress import progress
+from ..image_files import displayed_size
 from ..text_files import as_number
-from .listing import Listing, split_of
-from .records import ImageRecord, split_by_lists
+from .class_lists import label_map_in
+from .finding import one_each, partners
+from .listing import Listing
+from .lists import with_splits
+from .records import ImageRecord, Ledger, fit_objects
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
+# Pascal VOC's and labelme's folders of masks and of previews.
+_NO_PHOTOS = re.compile(r"(^|/)(Segmentation(Class|Object)\w*|\w*Visualization)/")
+_BACKGROUNDS = ("background", "_background_")
 
 
-def find(listing: Listing) -> list[Path]:
+def find(listing: Listing) -> list[str]:
     tag = re.compile(rb"<annotation[\s>]")
     files = listing.ending(".xml")
     return files if any(tag.search((listing.root / f).read_bytes()) for f in files) else []
 
 
-def read(
-    listing: Listing, files: list[Path], notes: list[str]
-) -> tuple[list[str], list[ImageRecord]]:
-    """The format declares no classes."""
-    records = [_record(listing, file) for file in progress(files, "Reading labels")]
-    objects = [each for record in records for each in record.objects]
+def read(listing: Listing, files: list[str], ledger: Ledger) -> tuple[list[str], list[ImageRecord]]:
+    """Returns the classes of a list beside the labels, if there is one, and the records."""
+    parsed = (_record(listing, file) for file in progress(files, "Reading labels"))
+    by_file = {each.label_file: each for each in parsed if each}
+    ledger.labels |= set(files)
+    ledger.leave_out(set(files) - by_file.keys(), "are not Pascal VOC's")
+    ledger.leave_out(filter(_NO_PHOTOS.search, listing.images), "are masks or previews")
+    photos = [each for each in listing.images if not _NO_PHOTOS.search(each)]
+    paired = one_each(listing, _images_for(by_file, photos), "label file")
+    for image, file in paired.items():
+        by_file[file].image = image
+    unlabelled = [each for each in photos if each not in paired]
+    _convert_corners(list(by_file.values()), ledger)
+    records = with_splits(listing, list(by_file.values()), unlabelled, "Main", ledger)
+    for record in records:
+        record.size = record.size or displayed_size(listing.root / record.image)[0]
+    fit_objects(records, str(listing.root))
+    label_map = label_map_in(listing)
+    used = {each["name"] for record in records for each in record.objects}
+    listed = (
+        label_map.without_total(lambda _, name: name in used).names.values() if label_map else ()
+    )
+    return [name for name in listed if name in used or name not in _BACKGROUNDS], records
+
+
+def _images_for(records: dict[str, ImageRecord], photos: list[str]) -> dict[str, list[str]]:
+    """By each file's own name, since the one inside is often that of an image since renamed."""
+    found = partners(list(records), photos)
+    named = {
+        file: posixpath.join(posixpath.dirname(file), posixpath.basename(record.image))
+        for file, record in records.items()
+    }
+    taken = {image for images in found.values() for image in images}
+    lost = [named[file] for file in records if file not in found]
+    by_name_inside = partners(lost, [each for each in photos if each not in taken]) if lost else {}
+    for file, record in records.items():
+        images = found.get(file) or by_name_inside.get(named[file], [])
+        # Of a.jpg and a.png, it is the one that the file names.
+        exact = [
+            each for each in images if each.endswith(f"/{record.image}") or each == record.image
+        ]
+        found[file] = exact or images
+    return found
+
+
+def _convert_corners(records: list[ImageRecord], ledger: Ledger) -> None:
     # The standard counts pixels from 1 and includes the last. Some tools write plain coordinates.
-    corners = [value for each in objects for value in each["bbox"]]
+    objects = [each for record in records for each in record.objects]
+    corners = (value for each in objects for value in each["bbox"])
     start = int(all(value >= 1 and float(value).is_integer() for value in corners))
-    notes.append(f"The boxes' corners are taken to count from {start}.")
+    ledger.notes.append(f"The boxes' corners are taken to count from {start}.")
     for each in objects:
         left, top, right, bottom = each["bbox"]
         each["bbox"] = [left - start, top - start, right - left + start, bottom - top + start]
-    return [], split_by_lists(listing, records, notes)
 
 
-def _record(listing: Listing, file: Path) -> ImageRecord:
+def _record(listing: Listing, file: str) -> ImageRecord | None:
+    """Its image is the name inside the file. None for XML of another kind."""
     from defusedxml import ElementTree
 
     path = listing.root / file
     try:
         root = ElementTree.parse(path, forbid_dtd=True).getroot()
         if root.tag != "annotation":
-            raise ValueError(f"it begins with <{root.tag}>")
+            return None
         width, height = (
             int(as_number(root.findtext(f"size/{s}") or 0)) for s in ("width", "height")
         )
         objects = [_object(each) for each in root.findall("object")]
     except (ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not a Pascal VOC file: {error}") from error
-    # The name inside is often that of a file since renamed.
-    image = listing.image_for(file) or listing.image_named(
-        (root.findtext("filename") or file.stem).strip(), file
-    )
-    return ImageRecord(
-        image, split_of(file.parent), (width, height) if width and height else None, objects
-    )
+    name = (root.findtext("filename") or "").strip().replace("\\", "/") or file
+    size = (width, height) if width and height else None
+    return ImageRecord(name, size=size, objects=objects, label_file=file)
 
 
 def _object(element: Element) -> dict[str, Any]:

@@ -1,151 +1,144 @@
-"""YOLO: a text file for each image, and a data.yaml with the classes and the splits."""
+"""YOLO: a text file for each image.
 
+Ultralytics declares the classes and splits in a YAML file, and Darknet in obj.data. labelImg and
+Label Studio write only a list of the classes.
+"""
+
+import json
+import posixpath
 import re
+from functools import cache
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from ...errors import InputError, abridge
 from ...progress import progress
 from ..class_names import tidy_names
 from ..image_files import displayed_size
-from ..text_files import as_number, read_lines, read_text
-from .listing import SPLIT_WORDS, Listing, split_of
-from .records import ImageRecord, left_out
+from ..text_files import read_lines, read_text
+from .finding import one_each, partners
+from .listing import Listing, stem_path
+from .lists import with_splits
+from .records import ImageRecord, Ledger, fit_objects
+from .yolo_declarations import declarations_in, read_declaration
+from .yolo_rows import RowFormat, read_objects, refuse_tracked_boxes
 
-# Labelling tools overshoot the image by rounding, or by a few pixels.
-_LARGEST_FRACTION = 1.5
+_CLASS_LIST = re.compile(r"(.*/)?(classes\.txt|[^/]+\.names|_darknet\.labels)", re.IGNORECASE)
+_NO_LABELS = re.compile(
+    r"(.*/)?(classes|readme.*|licen[cs]e|train|val(id)?|test)\.txt", re.IGNORECASE
+)
 
 
-def find(listing: Listing) -> list[Path]:
-    files = listing.ending(".yaml", ".yml")
-    key = re.compile(r"""(^|[{,]\s*)["']?names["']?\s*:""", re.MULTILINE)
-    found = [file for file in files if key.search(read_text(listing.root / file))]
-    # Label Studio writes the names alone.
-    has_labels = any("labels" in file.parts for file in listing.ending(".txt"))
-    return (
-        found or [file for file in listing.files if has_labels and file.name == "classes.txt"][:1]
+def find(listing: Listing) -> list[str]:
+    if declared := declarations_in(listing):
+        return declared
+    lists = list(filter(_CLASS_LIST.fullmatch, listing.files))
+    return lists if lists and partners(_label_files(listing), listing.images) else []
+
+
+def read(listing: Listing, files: list[str], ledger: Ledger) -> tuple[list[str], list[ImageRecord]]:
+    """Returns the classes in the order of their numbers, and the records."""
+    if _CLASS_LIST.fullmatch(files[0]):
+        records, formats = _without_declaration(listing, files, ledger)
+    elif len(files) > 1:
+        raise InputError(
+            f"{listing.root} has the files {abridge(files)}. Give --data-root the one to use."
+        )
+    else:
+        records, formats = _as_declared(listing, files[0], ledger)
+    for record, rows in zip(progress(records, "Reading labels"), formats, strict=True):
+        record.size = displayed_size(listing.root / record.image)[0]
+        if record.label_file:
+            record.objects = read_objects(listing.root / record.label_file, rows, record.size)
+    refuse_tracked_boxes(records, listing.root)
+    fit_objects(records, str(listing.root))
+    if empty := len({each.image for each in records if not each.label_file}):
+        ledger.notes.append(
+            f"{empty:,} images have no file of labels, and count as having no objects."
+        )
+    ledger.labels |= set(_label_files(listing))
+    of_training = (f for r, f in zip(records, formats, strict=True) if r.split in ("", "train"))
+    distinct = {id(each): each for each in (*of_training, *formats)}.values()
+    return list(dict.fromkeys(name for each in distinct for name in each.names.values())), records
+
+
+def _as_declared(
+    listing: Listing, file: str, ledger: Ledger
+) -> tuple[list[ImageRecord], list[RowFormat]]:
+    rows, splits = read_declaration(listing, file, ledger)
+    records = [ImageRecord(image, split) for split, images in splits.items() for image in images]
+    for record in records:
+        record.label_file = _labels_of(listing, record.image) or ""
+    if splits:
+        ledger.leave_out(listing.images, f"are in no split of {posixpath.basename(file)}")
+    else:
+        records = [ImageRecord(i, label_file=_labels_of(listing, i) or "") for i in listing.images]
+        records = with_splits(listing, records, [], "", ledger)
+    for folder in {posixpath.dirname(each.label_file) for each in records if each.label_file}:
+        listing.files.update(
+            dict.fromkeys(posixpath.join(folder, n) for n in listing.entries(folder).files)
+        )
+    return records, [rows] * len(records)
+
+
+def _labels_of(listing: Listing, image: str) -> str | None:
+    """Ultralytics puts labels/ for the last images/ of the path, and CVAT for the first."""
+    *folders, name = f"{stem_path(image)}.txt".split("/")
+    levels = [at for at, folder in enumerate(folders) if folder.lower() == "images"]
+    places = [
+        [*folders[:at], word, *folders[at + 1 :]]
+        for at in (*levels[-1:], *levels[:1])
+        for word in ("labels", "Labels")
+    ]
+    return next(
+        filter(None, (listing.find("/".join([*p, name])) for p in (*places, folders))), None
     )
 
 
-def read(
-    listing: Listing, files: list[Path], notes: list[str]
-) -> tuple[list[str], list[ImageRecord]]:
-    if len(files) > 1:
-        raise InputError(
-            f"{listing.root} has the files {abridge(list(map(str, files)))}. Keep one."
-        )
-    source = listing.root / files[0]
-    settings = dict(names=read_lines(source)) if source.suffix == ".txt" else _read_yaml(source)
-    names = _names(settings, source)
-    entries = {
-        SPLIT_WORDS[k]: v
-        for k, v in settings.items()
-        if k in SPLIT_WORDS and v and v not in ("null", "~")
-    }
-    images = [
-        (image, split)
-        for split, entry in entries.items()
-        for place in (entry if isinstance(entry, list) else [entry])
-        for image in _images_at(str(place), split, listing, files[0])
-    ] or [(image, split_of(image.parent)) for image in listing.images]
-    texts, records, unlabelled = set(listing.ending(".txt")), [], 0
-    used = set()
-    for image, split in progress(images, "Reading labels"):
-        size = displayed_size(listing.root / image)[0]
-        labels = next((file for file in _label_files(image) if file in texts), None)
-        objects = _objects(listing.root / labels, names, size) if labels else []
-        records.append(ImageRecord(image, split, size, objects))
-        unlabelled += labels is None
-        used.add(labels)
-    if unlabelled:
-        notes.append(
-            f"{unlabelled:,} images have no file of labels, and count as having no objects."
-        )
-    spare = (f for f in texts - used if "labels" in f.parts and f.name != "classes.txt")
-    notes += left_out(spare, "files of labels have no image")
-    return list(names.values()), records
+def _without_declaration(
+    listing: Listing, lists: list[str], ledger: Ledger
+) -> tuple[list[ImageRecord], list[RowFormat]]:
+    paired = one_each(listing, partners(_label_files(listing), listing.images), "label file")
+    by_folder = {posixpath.dirname(each): each for each in lists}
+    # labelImg keeps its list among the labels, and saves no file for an image that nobody did.
+    is_labelimg = any(posixpath.dirname(each) in by_folder for each in paired.values())
+    images = list(paired) if is_labelimg else listing.images
+    records = [ImageRecord(image, label_file=paired.get(image, "")) for image in images]
+    unlabelled = list(set(listing.images).difference(images))
+    records = with_splits(listing, records, unlabelled, "", ledger)
+
+    @cache
+    def format_in(folder: str) -> RowFormat:
+        """Each folder that labelImg has saved into has a list of its own."""
+        if folder in by_folder or (not folder and len(lists) == 1):
+            return RowFormat(_names_in(listing.root / by_folder.get(folder, lists[0])))
+        if not folder:
+            raise InputError(f"{listing.root} has the class lists {abridge(lists)}. Keep one.")
+        return format_in(posixpath.dirname(folder))
+
+    return records, [format_in(posixpath.dirname(r.label_file or r.image)) for r in records]
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
-    """All values come as text, so `no` and `007` stay names, and no tag builds an object."""
-    text = read_text(path)
+def _label_files(listing: Listing) -> list[str]:
+    images = set(map(stem_path, listing.images))
+    return [
+        file
+        for file in listing.ending(".txt")
+        if not _NO_LABELS.fullmatch(file)
+        or stem_path(file) in images
+        or ("labels/" in file and not _CLASS_LIST.fullmatch(file))
+    ]
+
+
+def _names_in(path: Path) -> dict[int, str]:
+    """Label Studio's numbers are those in its notes.json, whatever order its list has."""
+    if not (notes := path.with_name("notes.json")).is_file():
+        return dict(enumerate(tidy_names(read_lines(path), path)))
     try:
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
-            raise InputError(
-                f"{path} has aliases (*NAME), which can expand without bound. Write them out."
-            )
-        settings = yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    return settings if isinstance(settings, dict) else {}
-
-
-def _names(settings: dict[str, Any], source: Path) -> dict[int, str]:
-    names = settings.get("names")
-    pairs = dict(enumerate(names)) if isinstance(names, list) else names
-    if not isinstance(pairs, dict) or not all(
-        str(k).isdecimal() and isinstance(v, str) for k, v in pairs.items()
-    ):
-        raise InputError(f"{source}: names must be a list, or a map from indices to names.")
-    if str(settings.get("nc", len(pairs))) != str(len(pairs)):
-        raise InputError(f"{source} has nc: {settings['nc']}, but {len(pairs)} names.")
-    return dict(zip(map(int, pairs), tidy_names(pairs.values(), source), strict=True))
-
-
-def _images_at(place: str, split: str, listing: Listing, source: Path) -> list[Path]:
-    """Paths are often those of another machine, so the longest end that exists here counts."""
-    parts = [part for part in re.split(r"[/\\]", place) if part not in ("", ".", "..")]
-    for start in range(max(len(parts), 1)):
-        for base in (source.parent, Path()):
-            path = base.joinpath(*parts[start:])
-            if (listing.root / path).is_file():
-                return [listing.image_named(line, path) for line in read_lines(listing.root / path)]
-            found = [
-                image for image in listing.images if image.parts[: len(path.parts)] == path.parts
-            ]
-            # A shortened path must not take in the other splits.
-            if found and (not start or all(split_of(i.parent) in ("", split) for i in found)):
-                return found
-    # Roboflow lists a test split even where it has written none.
-    if split == "train":
-        raise InputError(f"{listing.root / source} has train: {place}, where there is no image.")
-    return []
-
-
-def _label_files(image: Path) -> list[Path]:
-    beside = image.with_suffix(".txt")
-    return [Path(re.sub(r"(.*/|^)images/", r"\1labels/", beside.as_posix(), count=1)), beside]
-
-
-def _objects(path: Path, names: dict[int, str], size: tuple[int, int]) -> list[dict[str, Any]]:
-    objects = []
-    for line in read_lines(path):
-        try:
-            index, *values = map(as_number, line.split())
-        except ValueError as error:
-            raise InputError(f"{path}: {line!r} is not a row of numbers.") from error
-        if index not in names:
-            raise InputError(
-                f"{path}: {line!r} has a class that is not among the {len(names)} names."
-            )
-        if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-            raise InputError(
-                f"{path}: {line!r} is not a class with a centre and a size, or with an outline."
-            )
-        if max(values) > _LARGEST_FRACTION:
-            raise InputError(
-                f"{path}: {line!r} is in pixels. YOLO has fractions of the image's sides."
-            )
-        pixels = [value * size[place % 2] for place, value in enumerate(values)]
-        if len(values) == 4:
-            x, y, width, height = pixels
-            shape: dict[str, Any] = dict(bbox=[x - width / 2, y - height / 2, width, height])
-        else:
-            xs, ys = pixels[::2], pixels[1::2]
-            shape = dict(
-                bbox=[min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)], segmentation=[pixels]
-            )
-        objects.append(dict(shape, name=names[int(index)]))
-    return objects
+        pairs = sorted(
+            (int(c["id"]), c["name"]) for c in json.loads(read_text(notes))["categories"]
+        )
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{notes} does not list categories with an id and a name.") from error
+    if len(names := dict(pairs)) < len(pairs):
+        raise InputError(f"{notes} gives two classes the same id.")
+    return dict(zip(names, tidy_names(names.values(), notes), strict=True))

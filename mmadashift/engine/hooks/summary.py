@@ -10,8 +10,8 @@ from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner
 
 from ...checkpoints.loading import pretrained_step
-from ...datasets.folders import HELD_OUT_FILE
-from ...datasets.locations import type_name
+from ...config_parts import type_name
+from ...datasets.earlier_runs import HELD_OUT_FILE
 from ...datasets.summary import members
 from ...files import write_text
 from ...ops.fused.dispatch import say_if_unused
@@ -92,15 +92,7 @@ def _say_device(runner: Runner, precision: str, loader: Any) -> None:
 
 
 def _list_held_out(runner: Runner) -> None:
-    dataset, file = (
-        members(runner.train_dataloader.dataset)[0],
-        Path(runner.work_dir, HELD_OUT_FILE),
-    )
-    images = getattr(dataset, "held_out_images", None)
-    # A resumed run has read its list from there.
-    if (
-        images
-        and is_main_process()
-        and not (file.is_file() and file.samefile(dataset.held_out or "."))
-    ):
-        write_text(file, "\n".join(images) + "\n")
+    splits = getattr(members(runner.train_dataloader.dataset)[0], "splits", None)
+    if splits and splits.note and is_main_process():
+        images = "".join(f"{record.image}\n" for record in splits.of("val"))
+        write_text(Path(runner.work_dir, HELD_OUT_FILE), images)

@@ -12,9 +12,7 @@ from mmengine.config import Config, ConfigDict
 from PIL import Image
 from torch import Tensor
 
-from ...datasets.layouts.class_folders import class_folders, read_class_folders
-from ...datasets.layouts.listing import Listing
-from ...datasets.locations import (
+from ...config_parts import (
     SPLITS,
     all_datasets,
     dataset_configs,
@@ -23,6 +21,9 @@ from ...datasets.locations import (
     metric_configs,
     type_name,
 )
+from ...datasets.image_files import IMAGE_SUFFIXES
+from ...datasets.layouts.class_folders import class_folders, read_class_folders
+from ...datasets.layouts.listing import Listing
 from ..base import BenchmarkInput, Task
 from ..batched import BatchedLoss
 from ..image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
@@ -49,7 +50,8 @@ class Classification(Task):
         place = described.data_prefix.get("img_path")
         if getattr(described, "download", False):
             # Such a type would fetch its archive into a folder of images.
-            return not Listing(Path(dataset.data_root)).images
+            files = Listing(Path(dataset.data_root)).walk("")
+            return not any(file.lower().endswith(IMAGE_SUFFIXES) for file in files)
         if described.ann_file or dataset.get("metainfo") or not (place and Path(place).is_dir()):
             return True
         expected = dataset.get("num_classes") or len(described.metainfo.get("classes") or ())

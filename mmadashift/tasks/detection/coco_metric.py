@@ -13,13 +13,15 @@ from mmdet.evaluation.metrics import coco_metric
 from mmengine.logging import print_log
 
 from ...datasets.coco_annotations import (
-    category_ids,
+    ids_by_name,
+    match_classes,
     most_objects,
     read_annotations,
     require_outlines,
 )
 from ...datasets.coco_tidying import Annotations
-from ...datasets.layouts.boxes import as_coco, read_boxes
+from ...datasets.layouts.boxes import class_ids, read_boxes
+from ...datasets.splitting import settle_splits
 from ...errors import InputError
 from ..class_tables import log_class_table
 
@@ -63,7 +65,9 @@ class CheckedCocoMetric(CocoMetric):
         return read_annotations(self.ann_file, self.backend_args)
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        ids = category_ids(self._coco_api.dataset, self.dataset_meta["classes"], self.ann_file)
+        known = ids_by_name(self._coco_api.dataset)
+        used = [name for name, each in known.items() if self._coco_api.catToImgs[each]]
+        ids = match_classes(known, used, self.dataset_meta["classes"], self.ann_file)
         # pycocotools sorts the ids, and mmdet's table for each class assumes that they were.
         self.cat_ids = sorted(each for each in ids if each is not None)
         places = {
@@ -101,14 +105,34 @@ class FolderCocoMetric(CheckedCocoMetric):
     """COCO's scores on a split of a DetectionFolder, whose options it takes."""
 
     def __init__(
-        self, data_root: str, split: str = "val", held_out: str | None = None, **kwargs: Any
+        self,
+        data_root: str,
+        split: str = "val",
+        held_out: str | None = None,
+        only_scores: bool = False,
+        **kwargs: Any,
     ) -> None:
-        self.split, self.held_out = split, held_out
+        self.split, self.held_out, self.only_scores = split, held_out, only_scores
         super().__init__(data_root, **kwargs)
 
     def read_content(self) -> Annotations:
+        """The records, as pycocotools indexes them."""
         folder = read_boxes(self.ann_file)
-        return as_coco(folder, folder.select(self.split, self.held_out))
+        records = settle_splits(folder, self.held_out, self.only_scores).of(self.split)
+        ids = class_ids(folder, records)
+        objects = ((record.id, each) for record in records for each in record.objects)
+        return dict(
+            info={},
+            categories=[dict(id=number, name=name) for name, number in ids.items()],
+            images=[
+                dict(zip(("width", "height"), each.size or (), strict=True), id=each.id)
+                for each in records
+            ],
+            annotations=[
+                dict(each, id=number, image_id=image, category_id=ids[each["name"]])
+                for number, (image, each) in enumerate(objects, start=1)
+            ],
+        )
 
 
 def _log_classes(evaluation: COCOeval) -> None:

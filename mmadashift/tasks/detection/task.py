@@ -12,10 +12,7 @@ from mmengine.config import Config, ConfigDict
 from PIL import Image
 from torch import Tensor
 
-from ...datasets.coco_annotations import most_objects, peek
-from ...datasets.coco_tidying import Annotations
-from ...datasets.layouts.boxes import read_boxes
-from ...datasets.locations import (
+from ...config_parts import (
     SPLITS,
     dataset_configs,
     describe_dataset,
@@ -23,6 +20,9 @@ from ...datasets.locations import (
     metric_configs,
     type_name,
 )
+from ...datasets.coco_annotations import most_objects, peek
+from ...datasets.coco_tidying import Annotations
+from ...datasets.layouts.boxes import read_boxes
 from ...errors import InputError
 from ...known_code import inherits
 from ..base import PIXELS_AT_ONCE, BenchmarkInput, Decoder, Task

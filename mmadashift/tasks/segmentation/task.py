@@ -10,8 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from ...datasets.layouts.mask_pairs import read_mask_pairs
-from ...datasets.locations import (
+from ...config_parts import (
     SPLITS,
     all_datasets,
     dicts_in,
@@ -19,6 +18,7 @@ from ...datasets.locations import (
     pipeline_steps,
     type_name,
 )
+from ...datasets.layouts.mask_pairs import read_mask_pairs
 from ...datasets.masks import ignore_index_for
 from ...errors import InputError
 from ...known_code import inherits
