@@ -104,7 +104,9 @@ def small_world(projects, monkeypatch, started):
         shutil.copytree("data/KITTI_Materials/train/semantic", f"data/roads/masks/{split}")
         Path(f"data/roads/images/{split}").mkdir(parents=True)
         for image in Path("data/KITTI_Materials/train/image_2").iterdir():
-            Image.open(image).save(f"data/roads/images/{split}/{image.stem}.jpg")
+            # No validation image may be a training image's copy.
+            quality = 90 if split == "val" else 80
+            Image.open(image).save(f"data/roads/images/{split}/{image.stem}.jpg", quality=quality)
     Path("photos").mkdir()
     for name in ("photo.jpg", "photos/photo.jpg"):
         Image.open(projects["retinanet"].val_images[0]).save(name)

@@ -24,14 +24,17 @@ def with_splits(
     """`task` names the folder in Pascal VOC's ImageSets/ whose lists count."""
     folders = splits_by_folder([each.image for each in records])
     lists = _lists(listing, task, {each.label_file for each in records})
-    # A list of the training images alone does not undo a folder val/.
-    if not lists or {*folders} - {""} > {split_named(_stem(file)) for file in lists}:
-        return [replace(each, split=split) for each, split in zip(records, folders, strict=True)]
+    by_folder = [replace(each, split=split) for each, split in zip(records, folders, strict=True)]
     by_image, listed = {each.image: each for each in records}, []
     for base, files in grouped(lists, _base_of).items():
         within = [each for each in (*unlabelled, *by_image) if each.startswith(base)]
         for split, images in _listed_images(listing, base, files, within).items():
             listed += [replace(by_image[each], split=split) for each in images if each in by_image]
+    # A list of the training images alone does not undo a folder val/.
+    has_more = all(folders) and {*folders} > {each.split for each in listed}
+    agree = {(r.image, r.split) for r in listed} <= {(r.image, r.split) for r in by_folder}
+    if not lists or (has_more and agree):
+        return by_folder
     ledger.leave_out(by_image, "are in no list of a split")
     return listed
 
