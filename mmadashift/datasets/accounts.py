@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from ..config_parts import SPLITS
 from ..errors import abridge
 from .layouts.listing import grouped
 from .splitting import Splits
@@ -37,7 +38,7 @@ def account_for_files(splits: Splits, datasets: Mapping[str, Any]) -> list[str]:
         used = Counter(places[file] for file in files if file in places)
         why = {f: dropped.get(f) or ledger.reasons.get(f, usual) for f in files - places.keys()}
         unused = grouped(sorted(why), why.get)
-        parts = [f"{used[split]:,} in {split}" for split in splits.records if used[split]]
+        parts = [f"{used[split]:,} in {split}" for split in SPLITS if used[split]]
         parts += [f"{len(files) - used.total():,} left out"] * bool(unused)
         lines += [f"The folder has {len(files):,} {kind}: {', '.join(parts)}."] * bool(files)
         lines += [

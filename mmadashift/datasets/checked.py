@@ -62,10 +62,9 @@ class CheckedFiles(BaseDataset):
 
     def filter_data(self) -> list[Item]:
         items = super().filter_data()
-        if dropped := len(self.data_list) - len(items):
-            self.notes.append(f"filter_cfg leaves out {dropped:,} images that are empty or small.")
+        if len(items) < len(self.data_list):
             kept = set(map(id, items))
-            paths = [each["img_path"] for each in self.data_list if id(each) not in kept]
+            paths = [str(each.get("img_path")) for each in self.data_list if id(each) not in kept]
             self.left_out["are empty or small, by filter_cfg"] = paths
         if not items:
             filtered = " that passes its filter_cfg" if self.data_list else ""
@@ -95,11 +94,7 @@ class CheckedFiles(BaseDataset):
                 f"score would mean nothing: {abridge(paths)}"
             )
         if copies:
-            self.left_out["are identical to training images"] = found = sorted(copies)
-            self.notes.append(
-                f"{len(found):,} images are identical to training images, and are not scored: "
-                f"{abridge(found)}."
-            )
+            self.left_out["are identical to training images"] = sorted(copies)
         return copies
 
     def check_items(self, items: Sequence[Item]) -> None:

@@ -71,9 +71,12 @@ def _held_out_by(earlier: EarlierRun, folder: Folder, only_scores: bool) -> set[
     """Empty unless this is the folder of that run."""
     images = {str(folder.root / each.image): each.image for each in folder.records}
     found = {images[path] for path in earlier.held_out.copies_among(list(images))}
+    named = earlier.held_out_names & set(images.values())
+    if earlier.keeps_copies and not only_scores and named:
+        return set(named)
     # Other data may have the same names. A resumed run's is the same, though perhaps saved anew.
     if earlier.is_old or not only_scores:
-        return found | (earlier.held_out_names & set(images.values()))
+        return found | named
     return found if 2 * len(found) >= len(earlier.held_out.prints) else set()
 
 

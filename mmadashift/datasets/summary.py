@@ -6,6 +6,7 @@ from typing import Any
 
 from prettytable import PrettyTable
 
+from ..errors import abridge
 from .accounts import account_for_files
 
 _MOST_ROWS = 100
@@ -31,6 +32,13 @@ def summarise_data(
 
     if splits:
         lines += account_for_files(splits, {split: each[0] for split, each in parts.items()})
+    else:
+        lines += [
+            f"{split}: {len(paths):,} images {reason}, and are left out: {abridge(paths)}."
+            for split, own in parts.items()
+            for each in own
+            for reason, paths in getattr(each, "left_out", {}).items()
+        ]
     notes = {
         s: [n for part in each for n in getattr(part, "notes", ())] for s, each in parts.items()
     }

@@ -57,7 +57,7 @@ def test_copies_in_a_given_validation_are_counted_and_not_scored(layout, capsys)
     # The checkpoint knows the copy even where the training images are absent.
     shutil.copytree("data/val", "alone")
     assert len(scored("work/best.pth", "alone")) == 6
-    assert "1 images are identical to training images" in capsys.readouterr().out
+    assert "1 image files are identical to training images" in capsys.readouterr().out
 
     shutil.rmtree("data/val")
     shutil.copytree("data/train", "data/val")

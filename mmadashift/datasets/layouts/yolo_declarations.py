@@ -17,7 +17,7 @@ from .records import Ledger
 from .split_names import split_named
 from .yolo_rows import RowFormat
 
-_CLASS_KEY = re.compile(r"""(^|[{,]\s*)["']?(names|nc)["']?\s*:""", re.MULTILINE)
+_CLASS_KEY = re.compile(r"""(^|[{,\r]\s*)["']?(names|nc)["']?\s*:""", re.MULTILINE)
 # A model's file has `nc` too.
 _MODEL_KEY = re.compile(r"^backbone\s*:", re.MULTILINE)
 _DARKNET_LINE = re.compile(r"^\s*([^#=\s][^=]*?)\s*=\s*(.*?)\s*$", re.MULTILINE)
@@ -127,6 +127,8 @@ def _read_darknet(listing: Listing, file: str) -> dict[str, Any]:
     if not (names := next(filter(None, map(listing.find, places)), None)):
         raise InputError(f"{listing.root / file} has names = {written}, which does not exist.")
     settings["names"] = read_lines(listing.root / names)
+    if not settings["names"]:
+        raise InputError(f"{listing.root / names} names no class.")
     return settings | ({"nc": settings["classes"]} if "classes" in settings else {})
 
 
