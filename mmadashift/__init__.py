@@ -17,6 +17,7 @@ _EXPORTS = {name: location for name, (_, location) in registration.COMPONENTS.it
     "Result": "mmadashift.tasks.results.base:Result",
     "TopClass": "mmadashift.tasks.results.base:TopClass",
     "load": "mmadashift.apis.model:load",
+    "restore": "mmadashift.checkpoints.restoring:restore",
     "Shift": "mmadashift.activations.shifts:Shift",
     "size_activations": "mmadashift.backbones.sizing:size_activations",
     "swap_activations": "mmadashift.activations.swap.any_model:swap_activations",
@@ -83,6 +84,7 @@ if TYPE_CHECKING:
     from .backbones.resnet_cifar import AdaShiftResNetCIFAR as AdaShiftResNetCIFAR
     from .backbones.sizing import size_activations as size_activations
     from .backbones.swapped import SwappedModel as SwappedModel
+    from .checkpoints.restoring import restore as restore
     from .datasets.cifar import CIFARDataset as CIFARDataset, LoadCIFARImage as LoadCIFARImage
     from .datasets.classification import (
         CheckedClassDataset as CheckedClassDataset,

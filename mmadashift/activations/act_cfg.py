@@ -59,11 +59,25 @@ def layers_by_site(
 
 def build_activation(layer: LayerConfig, **offered: Any) -> nn.Module:
     """Build one site's own instance. Of `offered`, it gets what it takes and `layer` leaves out."""
+    kind, options = resolve_layer(layer, **offered)
+    return kind(**options)
+
+
+def resolve_layer(layer: LayerConfig, **offered: Any) -> tuple[Any, dict[str, Any]]:
+    """The class and the arguments with which `build_activation` builds the layer."""
     if "channels" in layer:
         raise InputError("Leave channels out of act_cfg: the backbone sets it for each site.")
     accepted = _option_names(layer)
     defaults = {name: value for name, value in offered.items() if name in accepted}
-    return _type_of(layer)(**{**defaults, **_options_of(layer)})
+    return _type_of(layer), {**defaults, **_options_of(layer)}
+
+
+def describe_layer(kind: Any, options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A layer's config for JSON, with names for classes. None if an option has another value."""
+    given = {name: v for name, v in options.items() if name not in ("channels", "inplace")}
+    config = {name: getattr(v, "__name__", v) for name, v in dict(given, type=kind).items()}
+    is_plain = all(isinstance(value, str | int | float | None) for value in config.values())
+    return config if is_plain else None
 
 
 def _with_options(layers: dict[str, LayerConfig], options: LayerConfig) -> dict[str, LayerConfig]:

@@ -1,6 +1,6 @@
 """AdaShift (Cai, CVPR 2024): y = x * gate(k x + shift), with the shift computed from x.
 
-The sharpness k is 1 in the paper, and a constant that `swap.matching` sets for trained weights.
+The sharpness k is 1 in the paper, and a constant that `sites.matching` sets for trained weights.
 """
 
 import inspect
@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..errors import InputError, suggest
-from ..ops.branches import Branch, has_hooks
-from ..ops.exporting import is_compiling
+from ..ops.branches import Branch
 from ..ops.fused.plan import GATE, GLOBAL, MERGING_MODULE, MODULE, ZERO
 from ..ops.fused.site import Pointwise
 from ..ops.patches import per_channel, pool_patches, spread_patches
 from ..ops.precision import widen, without_autocast
+from ..ops.torch_private import has_hooks, is_compiling
 from .base import Activation, filled
 from .gates import GATES, SigmoidGate
 from .merge_shifts import MergeShift
@@ -47,7 +47,6 @@ class AdaShift(Activation):
     default_shift: ClassVar[Any] = GlobalShift
     default_shift_options: ClassVar[dict[str, Any]] = {}
 
-    # 0 while the layer waits to be matched.
     sharpness: Tensor
     # The leak and the ceiling, at a site whose stock activation has either.
     bounds: Tensor | None
@@ -115,12 +114,12 @@ class AdaShift(Activation):
             self.ramp = self.sharpness.new_zeros(())
 
     def set_curve(self, sharpness: float = 1, **others: Any) -> None:
-        """As far as the layer has room. The defaults are the paper's layer."""
+        """Set the matched buffers that the layer has. The defaults give the paper's layer."""
         for name, values in self._curve(sharpness, **others).items():
             getattr(self, name).copy_(values)
 
     def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
-        """Weights without a sharpness are of the paper's layer. Add the keys that say so."""
+        """Add the matched buffers that the weights lack, with the values of the paper's layer."""
         for name, values in self._curve().items():
             weights.setdefault(prefix + name, values)
 

@@ -1,18 +1,22 @@
 """What all our layers share: the call, the check of shapes and the precision."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from ..errors import InputError
 from ..ops.branches import Branch, add_branches
+from ..ops.fused.deferred import Deferred
 from ..ops.fused.dispatch import try_fused
 from ..ops.fused.site import Pointwise
 from ..ops.precision import widen, without_autocast
 from ..version import release_of
-from .record import ITSELF, RECORD_KEY, read_record, write_record
+from .record import take_record
 
 
 class Activation(nn.Module):
@@ -29,10 +33,6 @@ class Activation(nn.Module):
     # In a residual block, activate each branch before the sum instead of the sum.
     precedes_sum = False
     has_kernel = False
-    # Whether its state dict has a record. In our backbones, the backbone's has.
-    records_itself = False
-    # Runs in the layer's place until it has been matched to weights of another activation.
-    stand_in: Callable[[Tensor], Tensor] | None = None
 
     def __init__(self, channels: int, inplace: bool = False) -> None:
         super().__init__()
@@ -61,6 +61,10 @@ class Activation(nn.Module):
 
     def forward(self, x: Tensor | Branch, shortcut: Tensor | Branch | None = None) -> Tensor:
         """Activate x, or x + shortcut."""
+        if isinstance(x, Proxy):
+            return traced_call(self, x, *([] if shortcut is None else [shortcut]))
+        if type(x) is Deferred and shortcut is None:
+            x, shortcut, *_ = *x.pending(), None
         if self.needs_shortcut and shortcut is None:
             raise InputError(
                 f"{type(self).__name__} merges two branches: call it as layer(main, shortcut)."
@@ -69,14 +73,13 @@ class Activation(nn.Module):
         other = None if shortcut is None else self._branch(shortcut)
         if self.needs_conv:
             self._source_of(main)
-        if self.stand_in is not None:
-            return self.stand_in(add_branches(main, other))
         branches = [main] if other is None else [main, other]
         if self.has_kernel and (fused := try_fused(branches, self.pointwise)) is not None:
             return fused
         return self.activate(main, other)
 
     def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
+        """Compute the layer in plain PyTorch."""
         x = add_branches(main, shortcut)
         with without_autocast(x):
             return self.formula(widen(x)).to(x.dtype)
@@ -84,20 +87,8 @@ class Activation(nn.Module):
     def extra_repr(self) -> str:
         return f"channels={self.channels}"
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        # Not a buffer, which hooks average over ranks; and tracing, which keeps vars, wants none.
-        if self.records_itself and not keep_vars:
-            destination[prefix + RECORD_KEY] = write_record({ITSELF: self.signature})
-
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        if record := read_record(state_dict, prefix):
-            del state_dict[prefix + RECORD_KEY]
-            if record.sites.get(ITSELF) != self.signature:
-                raise InputError(
-                    f"The checkpoint has {record.sites.get(ITSELF)} at {prefix[:-1]}, but the "
-                    f"model has {self.signature}. Choose the activation that it was trained with."
-                )
+        take_record(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _branch(self, given: Tensor | Branch) -> Branch:
@@ -118,11 +109,42 @@ class Activation(nn.Module):
         return branch.conv, branch.conv_input
 
 
+class Foreign(Activation):
+    """Any elementwise module, as a layer that takes branches."""
+
+    def __init__(self, channels: int, module: nn.Module) -> None:
+        super().__init__(channels)
+        self.module = module
+
+    @property
+    def signature(self) -> str:
+        return type(self.module).__name__
+
+    def activate(self, main: Branch, shortcut: Branch | None) -> Tensor:
+        return self.module(add_branches(main, shortcut))
+
+
 def run_site(layer: nn.Module, main: Branch, shortcut: Branch | None = None) -> Tensor:
     """Apply any activation, ours or not, to the sum of the branches."""
-    if isinstance(layer, Activation):
+    if not isinstance(layer, Activation):
+        return layer(add_branches(main, shortcut))
+    if not isinstance(main.features, Proxy):
         return layer(main, shortcut)
-    return layer(add_branches(main, shortcut))
+    # The graph gets a node for each norm and sum, as that of the stock model has.
+    if not (layer.needs_conv or layer.needs_shortcut):
+        return layer(add_branches(main, shortcut))
+    create = partial(main.features.tracer.create_proxy, "call_function", Branch, kwargs={})
+    branches = [main] if shortcut is None else [main, shortcut]
+    return layer(*(create((b.evaluate(), None, None, b.conv, b.conv_input)) for b in branches))
+
+
+def traced_call(module: nn.Module, x: Any, *others: Any) -> Any:
+    """Add the module's call to the torch.fx graph of `x` as one node, as for torch's own layers."""
+    if not (name := x.tracer.path_of_module(module)):
+        # A graph can call only a part of the traced module, so this one gets a twin.
+        name = "itself"
+        vars(module)[name] = copy.copy(module)
+    return x.tracer.create_proxy("call_module", name, (x, *others), {})
 
 
 if release_of(torch.__version__) < (2, 2):
@@ -131,5 +153,5 @@ if release_of(torch.__version__) < (2, 2):
 
 
 def filled(size: int, value: float) -> nn.Parameter:
-    """A flat parameter, so that `flat_decay_mult` reaches it."""
+    """Make a parameter of one value. It is flat, so that `flat_decay_mult` reaches it."""
     return nn.Parameter(torch.full((size,), float(value)))

@@ -8,10 +8,9 @@ from mmengine.config import Config
 from mmpretrain.datasets import ImageNet
 
 from ..activations.adashift import MATCHED_KEYS
-from ..activations.record import FORMAT_VERSION, RECORD_KEY
+from ..activations.record import FORMAT_VERSION, RECORD_KEY, SAMPLE_KEY, Weights
 from ..backbones.building import build_model
 from ..checkpoints.authors import classifier_key, describe_backbone
-from ..checkpoints.reading import Weights
 from ..config.options import Options, Purpose
 from ..config.preparation import prepare
 from ..config.reading import read_config
@@ -76,7 +75,7 @@ def _load_whole(model: Any, weights: Weights) -> None:
         if ours not in own or own[ours].squeeze().shape != weights[key].squeeze().shape
     ]:
         raise InputError(f"Its tensors {abridge(odd)} do not fit the authors' released model.")
-    optional = (RECORD_KEY, *MATCHED_KEYS, "num_batches_tracked")
+    optional = (RECORD_KEY, SAMPLE_KEY, *MATCHED_KEYS, "num_batches_tracked")
     if missing := [key for key in own if key not in theirs and not key.endswith(optional)]:
         raise InputError(f"It has no weights for {abridge(missing)}.")
     for ours, key in theirs.items():

@@ -9,7 +9,7 @@ from mmengine.registry import MODELS
 
 
 def build_model(cfg: Config) -> Any:
-    """The config's scope must be the default scope."""
+    """Build the model, with plain BatchNorm. The config's scope must be the default scope."""
     # mmpretrain's configs keep the preprocessor outside the model.
     outside = {"data_preprocessor": cfg.data_preprocessor} if "data_preprocessor" in cfg else {}
     # Models write their defaults into the config that they are given.

@@ -8,10 +8,11 @@ from mmpretrain.models.backbones import ConvNeXt
 from torch import Tensor, nn
 
 from ..activations.act_cfg import ActConfig, layers_by_site
-from ..checkpoints.reading import Weights
+from ..activations.record import Weights
+from ..activations.sites.site import MatchOptions, Site
 from ..errors import InputError
 from ..signatures import require_known_options
-from .sited import SitedBackbone, Slot
+from .sited import SitedBackbone
 
 _TIMM_BLOCK_PARTS = {
     "conv_dw": "depthwise_conv",
@@ -74,16 +75,13 @@ class AdaShiftConvNeXt(SitedBackbone, ConvNeXt):
         for stage in self.stages:
             for block in stage:
                 block.act = OnLastAxis(block.act)
-        self.place_activations(layers, stock_stages, strength, match)
+        self.place_activations(layers, stock_stages, MatchOptions(strength, match))
 
-    def slots(self) -> Iterator[Slot]:
+    def sites(self) -> Iterator[Site]:
         for stage, blocks in enumerate(self.stages):
             for index, block in enumerate(blocks):
-                path, width = (
-                    f"stages.{stage}.{index}.act.layer",
-                    block.pointwise_conv1.out_features,
-                )
-                yield Slot(stage + 1, "act1", path, width, block.norm, has_conv=False)
+                path = f"stages.{stage}.{index}.act.layer"
+                yield self.site(stage + 1, "act1", path, block.pointwise_conv1, block.norm)
 
     def rename_weights(self, weights: Weights) -> Weights:
         """Accept timm's names."""

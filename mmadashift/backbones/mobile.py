@@ -7,10 +7,11 @@ from mmpretrain.models.backbones import MobileNetV2, ShuffleNetV2
 from torch import nn
 
 from ..activations.act_cfg import ActConfig, layers_by_site
-from ..activations.swap.conv_modules import fuse_norm
+from ..activations.sites.conv_modules import hand_over_norm
+from ..activations.sites.site import MatchOptions, Site
 from ..signatures import require_known_options
 from .resnet import KAIMING_INIT, UNIT_NORM_INIT
-from .sited import SitedBackbone, Slot
+from .sited import SitedBackbone
 
 SITES = ("stem", "act1", "act2", "final")
 
@@ -30,14 +31,15 @@ class _ConvModuleBackbone(SitedBackbone):
         require_known_options(kwargs, type(self))
         layers = layers_by_site(act_cfg, SITES, is_resnet=False, is_bottleneck=False)
         super().__init__(widen_factor=widen_factor, init_cfg=init_cfg, **kwargs)
+        # Those without an activation too, so that their norms take a single value.
         for module in self.modules():
-            fuse_norm(module)
-        self.place_activations(layers, stock_stages, strength, match)
+            hand_over_norm(module)
+        self.place_activations(layers, stock_stages, MatchOptions(strength, match))
         self._freeze_stages()
 
-    def _slot(self, stage: int, site: str, path: str) -> Slot:
+    def _site(self, stage: int, role: str, path: str) -> Site:
         module: Any = self.get_submodule(path)
-        return Slot(stage, site, f"{path}.activate", module.out_channels, module.norm)
+        return self.site(stage, role, f"{path}.activate", module.conv, module.norm)
 
 
 class AdaShiftMobileNetV2(_ConvModuleBackbone, MobileNetV2):
@@ -50,15 +52,15 @@ class AdaShiftMobileNetV2(_ConvModuleBackbone, MobileNetV2):
     stock_activation = nn.ReLU6
     default_init_cfg = (KAIMING_INIT, UNIT_NORM_INIT)
 
-    def slots(self) -> Iterator[Slot]:
-        yield self._slot(0, "stem", "conv1")
+    def sites(self) -> Iterator[Site]:
+        yield self._site(0, "stem", "conv1")
         for stage, name in enumerate(self.layers[:-1], start=1):
             for index, block in enumerate(getattr(self, name)):
                 # A block that does not expand starts with its depthwise convolution.
-                sites = ("act1", "act2")[3 - len(block.conv) :]
-                for position, site in enumerate(sites):
-                    yield self._slot(stage, site, f"{name}.{index}.conv.{position}")
-        yield self._slot(len(self.layers), "final", "conv2")
+                roles = ("act1", "act2")[3 - len(block.conv) :]
+                for position, role in enumerate(roles):
+                    yield self._site(stage, role, f"{name}.{index}.conv.{position}")
+        yield self._site(len(self.layers), "final", "conv2")
 
 
 class AdaShiftShuffleNetV2(_ConvModuleBackbone, ShuffleNetV2):
@@ -72,14 +74,14 @@ class AdaShiftShuffleNetV2(_ConvModuleBackbone, ShuffleNetV2):
     # The stock init_weights sets every value by itself.
     default_init_cfg = ()
 
-    def slots(self) -> Iterator[Slot]:
-        yield self._slot(0, "stem", "conv1")
+    def sites(self) -> Iterator[Site]:
+        yield self._site(0, "stem", "conv1")
         *stages, _ = self.layers
         for stage, blocks in enumerate(stages):
             for index, block in enumerate(blocks):
                 path = f"layers.{stage}.{index}"
                 if block.stride > 1:
-                    yield self._slot(stage + 1, "act2", f"{path}.branch1.1")
-                yield self._slot(stage + 1, "act1", f"{path}.branch2.0")
-                yield self._slot(stage + 1, "act2", f"{path}.branch2.2")
-        yield self._slot(len(stages) + 1, "final", f"layers.{len(stages)}")
+                    yield self._site(stage + 1, "act2", f"{path}.branch1.1")
+                yield self._site(stage + 1, "act1", f"{path}.branch2.0")
+                yield self._site(stage + 1, "act2", f"{path}.branch2.2")
+        yield self._site(len(stages) + 1, "final", f"layers.{len(stages)}")

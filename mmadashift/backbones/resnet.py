@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from ..activations.act_cfg import ActConfig, layers_by_site, named_scheme
 from ..activations.base import run_site
-from ..checkpoints.reading import Weights
+from ..activations.record import Weights
+from ..activations.sites.site import MatchOptions, Site
 from ..errors import InputError
 from ..ops.branches import convolve
 from ..signatures import require_known_options
 from .resnet_blocks import BasicBlock, Bottleneck
-from .sited import SitedBackbone, Slot
+from .sited import SitedBackbone
 
 SITES = ("stem", "act1", "act2", "act3")
 KAIMING_INIT = dict(type="Kaiming", layer="Conv2d")
@@ -38,7 +39,7 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         act_cfg: A scheme name, one layer's config, or a config for each of the sites stem,
             act1, act2 and act3. Sites left out keep ReLU.
         stock_stages: The stem and this many stages keep ReLU; -1 for none.
-        strength: How sharp a gate is made for ReLU weights; by default, enough to keep the outputs.
+        strength: How sharp a gate is made for ReLU weights; the default keeps the outputs.
         match: False leaves the gates as in the paper, whatever the weights were trained with.
         out_indices: The stages to return; all by default.
         contract_dilation: Halve the dilation in the first block of a stage, as mmseg does.
@@ -96,7 +97,7 @@ class AdaShiftResNet(SitedBackbone, ResNet):
         self.default_init_cfg = ({**KAIMING_INIT, **conv_init}, UNIT_NORM_INIT)
         if not self.deep_stem:
             del self.relu
-        self.place_activations(layers, stock_stages, strength, match)
+        self.place_activations(layers, stock_stages, MatchOptions(strength, match))
         if contract_dilation:
             self._contract_dilation()
 
@@ -111,18 +112,21 @@ class AdaShiftResNet(SitedBackbone, ResNet):
                 outputs.append(x)
         return tuple(outputs)
 
-    def slots(self) -> Iterator[Slot]:
+    def sites(self) -> Iterator[Site]:
         for path, conv, norm in self._stem_steps():
-            yield Slot(0, "stem", path, conv.out_channels, norm)
+            yield self.site(0, "stem", path, conv, norm)
         for stage, name in enumerate(self.res_layers, start=1):
             for index, block in enumerate(getattr(self, name)):
                 path = f"{name}.{index}"
-                for site, (conv, norm) in block.site_layers().items():
-                    slot = Slot(stage, site, f"{path}.{site}", conv.out_channels, norm)
-                    yield slot._replace(has_shortcut=site == "act3")
+                for role, steps in block.site_layers().items():
+                    site = self.site(stage, role, f"{path}.{role}", *steps)
+                    site.has_shortcut = role == "act3"
+                    if site.has_shortcut and block.downsample is not None:
+                        site.norms += (f"{path}.downsample.{len(block.downsample) - 1}",)
+                    yield site
                 # By now act3 has been placed.
                 if block.downsample is not None and block.activates_before_sum:
-                    yield slot._replace(path=f"{path}.act_res", norm=block.downsample[-1])
+                    yield self.site(stage, "act3", f"{path}.act_res", *block.downsample[-2:])
 
     def rename_weights(self, weights: Weights) -> Weights:
         """Accept mmdet's and mmseg's names, which differ under deep_stem and avg_down."""

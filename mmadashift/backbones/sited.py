@@ -1,81 +1,93 @@
 """The base of backbones that give each site an activation of its own."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
+from mmengine.model import BaseModule
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..activations.act_cfg import build_activation
-from ..activations.adashift import AdaShift
+from ..activations.base import Activation
+from ..activations.record import (
+    FORMAT_VERSION,
+    RECORD_KEY,
+    Weights,
+    signature_of,
+    with_prefix,
+    without_prefix,
+    write_record,
+)
 from ..activations.schemes import LayerConfig
-from ..activations.sites import Site
-from ..activations.swap.matching import Matcher
-from ..activations.swap.passes import draws_apart
+from ..activations.sites.curves import curve_named
+from ..activations.sites.installing import build_layer, install
+from ..activations.sites.passes import draws_apart
+from ..activations.sites.probes import Noise, Probe
+from ..activations.sites.site import MatchOptions, Site, sites_in
+from ..checkpoints.architecture import require_same_architecture
+from ..checkpoints.loading import init_steps, is_pretrained, load_backbone
+from ..checkpoints.migration import migrate
 from ..errors import InputError
-from .checked import CheckedBackbone
+
+_PROBE_SIDE = 128
 
 
-class Slot(NamedTuple):
-    """Where an activation sits, and what it is given there. The stem is stage 0."""
+class SitedBackbone(BaseModule):
+    """A subclass builds the stock backbone, lists its `sites`, and calls `place_activations`."""
 
-    stage: int
-    site: str
-    path: str
-    channels: int
-    norm: nn.Module
-    has_conv: bool = True
-    has_shortcut: bool = False
+    # Torch stores this beside the weights.
+    _version = FORMAT_VERSION
 
-
-class SitedBackbone(CheckedBackbone):
-    """A subclass builds the stock backbone, lists its `slots`, and calls `place_activations`."""
-
+    init_cfg: Any
+    default_init_cfg: Sequence[dict[str, Any]]
+    stock_activation: ClassVar[type[nn.Module]]
     # Offered to each layer that takes them.
     layer_defaults: ClassVar[dict[str, Any]] = dict(inplace=True)
 
-    def slots(self) -> Iterator[Slot]:
+    def sites(self) -> Iterator[Site]:
+        """Describe each site with `site`, from first to last."""
         raise NotImplementedError
 
+    def rename_weights(self, weights: Weights) -> Weights:
+        """Translate other libraries' names for this architecture into ours."""
+        return weights
+
+    def site(self, stage: int, role: str, path: str, weighted: nn.Module, norm: nn.Module) -> Site:
+        """Describe the site that `weighted`, a convolution or a linear layer, and `norm` feed."""
+        names = self._names
+        has_conv = isinstance(weighted, nn.Conv2d)
+        is_held = getattr(self, "norm_eval", False) and isinstance(norm, _BatchNorm)
+        return Site(
+            path,
+            len(weighted.get_parameter("weight")),
+            curve_named(self.stock_activation.__name__),
+            f"{names[weighted]}.weight",
+            (names[norm],) if has_conv else (),
+            has_conv=has_conv,
+            role=role,
+            stage=stage,
+            is_frozen=stage <= self.frozen_stages,
+            has_frozen_norm=is_held or not any(p.requires_grad for p in norm.parameters()),
+        )
+
     def place_activations(
-        self,
-        layers: Mapping[str, LayerConfig],
-        stock_stages: int,
-        strength: float | None,
-        match: bool,
+        self, layers: Mapping[str, LayerConfig], stock_stages: int, options: MatchOptions
     ) -> None:
-        self.matcher = Matcher(self, strength, match)
-        stock = dict(type=self.stock_activation)
+        self._names = {module: name for name, module in self.named_modules()}
+        first = next(module for module in self._names if isinstance(module, nn.Conv2d))
+        probe = Probe([Noise((2, first.in_channels, _PROBE_SIDE, _PROBE_SIDE))], {})
+        stock, stage = dict(type=self.stock_activation), 0
         with draws_apart():
-            for slot in self.slots():
-                config = stock if slot.stage <= stock_stages else layers.get(slot.site, stock)
-                layer = build_activation(config, channels=slot.channels, **self.layer_defaults)
-                _check_fit(layer, slot)
-                if isinstance(layer, AdaShift):
-                    self.stock_curve.make_room_in(layer)
-                owner, _, name = slot.path.rpartition(".")
-                self.get_submodule(owner).add_module(name, layer)
-        last_stage = max(slot.stage for slot in self.slots())
-        if not -1 <= stock_stages <= last_stage:
-            raise InputError(
-                f"stock_stages must lie between -1 and {last_stage}, got {stock_stages}"
-            )
+            # One by one, since a later site may depend on the layer at an earlier one.
+            for site in self.sites():
+                stage = site.stage or 0
+                config = stock if stage <= stock_stages else layers.get(site.role, stock)
+                layer = build_layer(self, site, config, **self.layer_defaults)
+                install(self, {site.path: layer}, options, probe)
+        del self._names
+        if not -1 <= stock_stages <= stage:
+            raise InputError(f"stock_stages must lie between -1 and {stage}, got {stock_stages}")
         self.stock_stages = stock_stages
         self._freeze_activations()
-
-    def activation_sites(self) -> list[Site]:
-        norm_eval = getattr(self, "norm_eval", False)
-        return [
-            Site(
-                name=slot.path,
-                stage=slot.stage,
-                activation=self.get_submodule(slot.path),
-                frozen=slot.stage <= self.frozen_stages,
-                frozen_norm=(norm_eval and isinstance(slot.norm, _BatchNorm))
-                or not any(parameter.requires_grad for parameter in slot.norm.parameters()),
-            )
-            for slot in self.slots()
-        ]
 
     def train(self, mode: bool = True) -> "SitedBackbone":
         super().train(mode)
@@ -83,18 +95,37 @@ class SitedBackbone(CheckedBackbone):
         # The stock backbones return None, which breaks `model = model.eval()`.
         return self
 
+    def init_weights(self) -> None:
+        if self.is_init:
+            return
+        configured = self.init_cfg
+        steps = init_steps(configured)
+        # mmengine's own Pretrained needs the exact prefix, so it gets the other steps only.
+        others = [step for step in steps if not is_pretrained(step)]
+        self.init_cfg = others or list(self.default_init_cfg)
+        super().init_weights()
+        self.init_cfg = configured
+        for step in filter(is_pretrained, steps):
+            load_backbone(self, step.get("checkpoint"), step.get("prefix"))
+
     def _freeze_activations(self) -> None:
-        for slot in self.slots():
-            if slot.stage <= self.frozen_stages:
-                self.get_submodule(slot.path).eval().requires_grad_(False)
+        for _, layer, site in sites_in(self):
+            if site.stage is not None and site.stage <= self.frozen_stages:
+                layer.eval().requires_grad_(False)
 
-
-def _check_fit(layer: nn.Module, slot: Slot) -> None:
-    name = type(layer).__name__
-    if getattr(layer, "needs_shortcut", False) and not slot.has_shortcut:
-        raise InputError(
-            f"{name} merges the two branches of a ResNet block, so it fits the site act3 alone, "
-            f"not {slot.site}. Give act_cfg as a scheme such as adashift-ma-n1, or per site."
-        )
-    if getattr(layer, "needs_conv", False) and not slot.has_conv:
-        raise InputError(f"{name} needs a convolution before it, and this backbone has none there.")
+    def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any) -> None:
+        given = without_prefix(state_dict, prefix)
+        weights = migrate(self.rename_weights(given))
+        require_same_architecture(self, weights)
+        if not any(key.endswith(RECORD_KEY) for key in weights):
+            # Other loaders than ours hide the format, and format 1 records no layer of torch's.
+            bare = [s for s in sites_in(self) if not list(s.layer.parameters())]
+            own = {
+                s.name: signature_of(s.layer) for s in bare if not isinstance(s.layer, Activation)
+            }
+            weights[RECORD_KEY] = write_record(own, version=1)
+        # In place: torch and mmengine hand this same dict on to the children.
+        for key in given:
+            del state_dict[prefix + key]
+        state_dict.update(with_prefix(weights, prefix))
+        super()._load_from_state_dict(state_dict, prefix, *args)

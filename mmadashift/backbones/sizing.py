@@ -9,13 +9,11 @@ from mmengine.model import BaseModel
 from torch import nn
 
 from ..activations.act_cfg import build_activation
-from ..activations.adashift import AdaShift
 from ..activations.base import Activation
-from ..activations.swap.any_model import watch_loading
-from ..activations.swap.conv_modules import fuse_norm
-from ..activations.swap.curves import Curve, curve_of
-from ..activations.swap.matching import Matcher
-from ..activations.swap.placing import Placed
+from ..activations.sites.curves import Curve, curve_of
+from ..activations.sites.installing import build_layer, install
+from ..activations.sites.probes import image_probes
+from ..activations.sites.site import MatchOptions, Site
 from ..errors import InputError
 
 _placeholders: "WeakSet[Unsized]" = WeakSet()
@@ -45,28 +43,19 @@ class Unsized(nn.Module):
 
 def size_activations(model: nn.Module) -> nn.Module:
     """Build the layer of each ConvModule whose `act_cfg` gave no `channels`. Returns `model`."""
-    sized = {
-        name: module
+    places = {
+        f"{name}.activate".lstrip("."): _layer_for(model, name)
         for name, module in model.named_modules()
         if isinstance(module, ConvModule) and isinstance(getattr(module, "activate", 0), Unsized)
     }
-    for module in sized.values():
-        module.activate = _layer_for(module)
-        fuse_norm(module)
-    if stock := sized and _stock_curve(model):
-        placed = []
-        for name, module in sized.items():
-            layer = module.activate
-            if isinstance(layer, AdaShift):
-                stock.make_room_in(layer)
-            # Without parameters, a layer's weights of format 2 look like stock ones.
-            if list(layer.parameters()):
-                placed.append(Placed(layer, stock, f"{name}.conv.weight"))
-        watch_loading(model, placed, Matcher(model))
+    if places:
+        is_backbone = ".backbones" in type(model).__module__
+        install(model, places, MatchOptions(), next(image_probes(model)) if is_backbone else None)
     return model
 
 
 def size_after_build(built: Any) -> None:
+    """Size what a registry has built. A whole model may keep no placeholder."""
     if not _placeholders or not isinstance(built, nn.Module):
         return
     size_activations(built)
@@ -80,29 +69,32 @@ def size_after_build(built: Any) -> None:
                 )
 
 
-def _stock_curve(model: nn.Module) -> Curve | None:
-    """A backbone's default activation. Configs so often change a head's that it tells nothing."""
-    option = inspect.signature(type(model).__init__).parameters.get("act_cfg")
-    if ".backbones" not in type(model).__module__ or not (
-        option and isinstance(option.default, dict)
-    ):
-        return None
-    return curve_of(build_activation(option.default))
-
-
-def _layer_for(module: Any) -> Activation:
-    is_after_conv = module.order.index("act") > module.order.index("conv")
-    channels = module.out_channels if is_after_conv else module.in_channels
-    layer = module.activate.kind(channels=channels, **module.activate.options)
-    if layer.needs_shortcut or layer.needs_conv:
-        raise InputError(
-            f"{type(layer).__name__} needs more than the map that a ConvModule gives it. "
-            "It fits our backbones alone."
-        )
-    layer.records_itself = True
-    weight = module.conv.weight
-    layer.to(weight.device, weight.dtype).train(module.training)
-    # A stage may have been frozen while it was built.
-    return (
-        layer if any(p.requires_grad for p in module.parameters()) else layer.requires_grad_(False)
+def _layer_for(model: nn.Module, name: str) -> nn.Module:
+    module: Any = model.get_submodule(name)
+    prefix, before = f"{name}.".lstrip("."), module.order[: module.order.index("act")]
+    weight = next(key for key, _ in module.conv.named_parameters() if "weight" in key)
+    site = Site(
+        f"{prefix}activate",
+        module.out_channels if "conv" in before else module.in_channels,
+        _default_curve(model, name),
+        f"{prefix}conv.{weight}",
+        (prefix + module.norm_name,) if module.with_norm and before[-1:] == ("norm",) else (),
     )
+    layer = build_layer(model, site, dict(module.activate.options, type=module.activate.kind))
+    # Without parameters, a layer's weights of format 2 look like stock ones.
+    if not list(layer.parameters()):
+        site.stock = None
+    # A stage may have been frozen while it was built.
+    learns = any(p.requires_grad for p in module.parameters())
+    return layer.train(module.training).requires_grad_(learns)
+
+
+def _default_curve(model: nn.Module, name: str) -> Curve | None:
+    """The default `act_cfg` of the outermost class that has one, from the model down to a part."""
+    steps = name.split(".")
+    for part in (model.get_submodule(".".join(steps[:depth])) for depth in range(len(steps) + 1)):
+        for kind in type(part).__mro__:
+            if option := inspect.signature(kind.__init__).parameters.get("act_cfg"):  # type: ignore[misc]
+                is_given = isinstance(option.default, dict)
+                return curve_of(build_activation(option.default)) if is_given else None
+    return None

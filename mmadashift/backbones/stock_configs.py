@@ -7,8 +7,8 @@ from typing import Any
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 
-from ..activations.sites import HasSites
 from ..errors import InputError
+from .sited import SitedBackbone
 
 _RESNETS = dict(
     ResNet=dict(),
@@ -46,7 +46,7 @@ def backbone_class(model: Mapping[str, Any]) -> Any:
 
 def has_our_backbone(model: Mapping[str, Any]) -> bool:
     kind = backbone_class(model)
-    return isinstance(kind, type) and issubclass(kind, HasSites)
+    return isinstance(kind, type) and issubclass(kind, SitedBackbone)
 
 
 def counterpart(model: ConfigDict) -> dict[str, Any] | None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..activations.record import Weights
 from ..errors import InputError
-from .reading import Weights
 
 CONVERT = "Run `mmadashift convert IN.pth OUT.pth`, and use OUT.pth."
 _DEPTHS = {

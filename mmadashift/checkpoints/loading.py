@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
@@ -10,14 +10,13 @@ from typing import Any
 from mmengine.model import PretrainedInit
 from torch import nn
 
-from ..activations.base import Activation
-from ..activations.record import RECORD_KEY, recorded_owners, write_record
-from ..activations.sites import HasSites
+from ..activations.record import RECORD_KEY, Weights, with_prefix, without_prefix, write_record
+from ..activations.sites.rule import examine
+from ..activations.sites.site import sites_in
 from ..errors import InputError, abridge
+from .architecture import require_same_architecture
 from .authors import refuse_unconverted
-from .protocol import Backbone, backbone_of, is_ours
-from .reading import Weights, read_checkpoint, with_prefix, without_prefix
-from .rules import check_backbone_weights
+from .reading import read_checkpoint
 
 logger = logging.getLogger("mmadashift")
 _LAYER_KEY = re.compile(r"\.activate\.|\.shift\.out_norm\.")
@@ -37,7 +36,7 @@ def pretrained_step(backbone_cfg: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def backbone_weights(weights: Weights, prefix: str | None = None) -> Weights:
-    """Select them from a backbone's own weights, or from those of a whole model."""
+    """Select a backbone's weights from its own, or from those of a whole model."""
     prefixes = [f"{prefix.rstrip('.')}."] if prefix else []
     return next(
         filter(None, (without_prefix(weights, p) for p in [*prefixes, "backbone."])), weights
@@ -49,12 +48,17 @@ def prefix_for_stock_backbone(weights: Weights) -> str | None:
     return "backbone." if without_prefix(weights, "backbone.") else None
 
 
-def load_backbone(backbone: Backbone, source: str | None, prefix: str | None = None) -> None:
+def backbone_of(model: nn.Module) -> nn.Module | None:
+    """The model's backbone. The three libraries' models all have it under this name."""
+    return dict(model.named_children()).get("backbone")
+
+
+def load_backbone(backbone: nn.Module, source: str | None, prefix: str | None = None) -> None:
+    """Load the starting weights of one of our backbones."""
     selected = backbone_weights(read_checkpoint(source)["state_dict"], prefix)
     with naming(source):
-        selected = _checked(backbone, selected, trained=False)
-        missing = backbone.load_state_dict(selected, strict=False).missing_keys
-    _log_unloaded(source, missing, _site_prefixes(backbone.named_modules()))
+        missing = backbone.load_state_dict(_fitted(backbone, selected), strict=False).missing_keys
+    _log_unloaded(source, missing, backbone)
 
 
 def as_whole_model(model: nn.Module, weights: Weights) -> Weights:
@@ -84,14 +88,15 @@ def load_model(model: nn.Module, weights: Weights, source: str | None, *, traine
     ]
     with naming(source):
         fitting, selected = copy(weights), without_prefix(weights, "backbone.")
-        if is_ours(backbone):
-            selected = _checked(backbone, selected, trained=trained)
-            fitting[f"backbone.{RECORD_KEY}"] = selected[RECORD_KEY]
+        if backbone is not None and hasattr(backbone, "rename_weights"):
+            for key in selected:
+                del fitting[f"backbone.{key}"]
+            fitting |= with_prefix(_fitted(backbone, selected), "backbone.")
         else:
             refuse_unconverted(selected)
-            if not selected and not trained and has_our_layers(backbone):
+            if not (selected or trained) and backbone is not None and sites_in(backbone):
                 raise InputError("It has no weights for the backbone.")
-        refuse_foreign_layers(model, weights)
+        examine(model, fitting, trained=trained)
         if trained and reshaped:
             key = reshaped[0]
             raise InputError(
@@ -101,77 +106,40 @@ def load_model(model: nn.Module, weights: Weights, source: str | None, *, traine
         for key in reshaped:
             del fitting[key]
         missing, unused = model.load_state_dict(fitting, strict=False)
-        # Those without a record; our backbones check their own sites.
+        # Layers from before format 3 outside a backbone, which have no record.
         if dropped := [key for key in unused if trained and _LAYER_KEY.search(key)]:
             raise InputError(
                 f"It has activations that the model lacks: {abridge(dropped)}. "
                 "Set the act_cfg that it was trained with."
-            )
-        if trained and (waiting := _waiting_layers(model)):
-            raise InputError(
-                f"It was trained with other activations at {abridge(waiting)}. Use the config it "
-                "was trained with, or fine-tune it first: train with --cfg-options load_from=PATH."
             )
         if trained and missing:
             raise InputError(
                 f"It has no weights for {abridge(missing)}. "
                 "Give the checkpoint of a whole model trained with this config."
             )
-    _log_unloaded(source, missing, _site_prefixes(model.named_modules()))
+    _log_unloaded(source, missing, model)
 
 
-def refuse_foreign_layers(model: nn.Module, weights: Weights) -> None:
-    """Raise if the weights record one of our layers where the model has none."""
-    modules = model.named_modules(remove_duplicate=False)
-    ours = {name for name, module in modules if _has_sites_or_is_one(module)}
-    if foreign := [name or "the backbone" for name in recorded_owners(weights) if name not in ours]:
-        raise InputError(
-            f"It has activations that the model lacks, in {abridge(foreign)}. Give the scheme "
-            "that it was trained with as --activation, with --neck-and-head if it had that, "
-            "or set the act_cfg that it had."
-        )
-
-
-def _checked(backbone: Backbone, selected: Weights, *, trained: bool) -> Weights:
-    # Our reader has migrated the file, so weights without a record are stock ones.
-    recorded = {RECORD_KEY: write_record({})} | backbone.rename_weights(selected)
-    check_backbone_weights(backbone, recorded, trained=trained)
-    return recorded
-
-
-def has_our_layers(backbone: nn.Module | None) -> bool:
-    """Such a backbone's own starting weights are not fetched when a whole model is loaded."""
-    return any(map(_has_sites_or_is_one, backbone.modules() if backbone is not None else ()))
-
-
-def _has_sites_or_is_one(module: nn.Module) -> bool:
-    return isinstance(module, Activation | HasSites)
-
-
-def _waiting_layers(model: nn.Module) -> list[str]:
-    return [name for name, m in model.named_modules() if isinstance(m, Activation) and m.stand_in]
-
-
-def _site_prefixes(modules: Iterable[tuple[str, nn.Module]]) -> tuple[str, ...]:
-    names = []
-    for name, module in modules:
-        if isinstance(module, Activation):
-            names.append(name)
-        elif isinstance(module, HasSites):
-            names += [f"{name}.{site.name}".lstrip(".") for site in module.activation_sites()]
-    return tuple(f"{name}." for name in names)
+def _fitted(backbone: Any, weights: Weights) -> Weights:
+    """Give weights the names of one of our backbones, and check that they are for it."""
+    weights = backbone.rename_weights(weights)
+    require_same_architecture(backbone, weights)
+    # Our reader has migrated the file, so sites without a record are stock.
+    return {RECORD_KEY: write_record({})} | weights
 
 
 @contextmanager
 def naming(source: str | None) -> Iterator[None]:
+    """Begin the message of each InputError inside with the checkpoint's source."""
     try:
         yield
     except InputError as error:
         raise InputError(f"Cannot use {source}. {error}") from None
 
 
-def _log_unloaded(source: str | None, missing: list[str], sites: tuple[str, ...]) -> None:
-    """New activation parameters are expected; anything else deserves a warning."""
+def _log_unloaded(source: str | None, missing: list[str], model: nn.Module) -> None:
+    """Log the loading, and warn of missing weights that are no new activation's."""
+    sites = tuple(f"{each.name}." for each in sites_in(model))
     others = [key for key in missing if not key.startswith(sites)]
     new = len(missing) - len(others)
     fresh = f"; {new} tensors of the activations start at their initial values" if new else ""

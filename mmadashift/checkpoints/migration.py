@@ -1,7 +1,7 @@
 """Gives the weights of checkpoint format 1 (0.1.0) the record that later formats have.
 
 Its one backbone was AdaShiftResNet. A site held AdaShift-B, which its keys show, or any of
-torch's layers, which nothing shows: so the record is marked as incomplete.
+torch's layers, which nothing shows: so the record leaves those sites open.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..activations.record import RECORD_KEY, write_record
+from ..activations.record import ANY_CURVE, RECORD_KEY, write_record
 
 _FIRST_BLOCK = "layer1.0.conv1.weight"
 _B_KEYS = {"shift.out_norm.weight", "shift.out_norm.bias"}
@@ -19,14 +19,14 @@ _SITE = re.compile(r"(act1|stem\.\d\.activate|layer\d\.\d+\.act\d)\.(.+)")
 
 
 def migrate(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Any other weights come back as they are."""
+    """Add the record to each ResNet of format 1 in a copy of the weights."""
     migrated = copy(weights)
     for prefix in (key.removesuffix(_FIRST_BLOCK) for key in weights if key.endswith(_FIRST_BLOCK)):
-        if prefix + RECORD_KEY in weights:
+        if any(key.startswith(prefix) and key.endswith(RECORD_KEY) for key in weights):
             continue
         sites = dict.fromkeys(_sites_with_b(weights, prefix), _B_SIGNATURE)
         if sites or _has_our_old_blocks(getattr(weights, "_metadata", {})):
-            migrated[prefix + RECORD_KEY] = write_record(sites, version=1)
+            migrated[prefix + RECORD_KEY] = write_record(sites | {ANY_CURVE: ""}, version=1)
     return migrated
 
 
@@ -39,7 +39,7 @@ def _sites_with_b(weights: dict[str, Tensor], prefix: str) -> list[str]:
 
 
 def _has_our_old_blocks(versions: dict[str, Any]) -> bool:
-    """By torch's list of the saved modules. timm's blocks have an act3 too, and a drop_block."""
+    """Whether torch's list of the saved modules has our blocks. timm's have a drop_block too."""
     site = "layer1.0.act3"
     prefixes = [name.removesuffix(site) for name in versions if name.endswith(site)]
     return any(

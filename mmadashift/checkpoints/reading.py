@@ -15,8 +15,6 @@ from ..errors import InputError
 from .migration import migrate
 from .plain import allowing_containers
 
-Weights = dict[str, Tensor]
-
 
 def require_source(source: str | None, advice: str = "") -> str:
     """Fail early on a source that is unset, or a local file that does not exist."""
@@ -73,12 +71,3 @@ def read_checkpoint(source: str | None, map_location: Any = "cpu") -> dict[str, 
     # Some modules choose how to read their keys by the versions recorded here.
     vars(weights)["_metadata"] = getattr(stored, "_metadata", {})
     return {**checkpoint, "state_dict": weights if declared else migrate(weights)}
-
-
-def without_prefix(weights: Weights, prefix: str) -> Weights:
-    """Select the weights under `prefix`, and strip it."""
-    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
-
-
-def with_prefix(weights: Weights, prefix: str) -> Weights:
-    return {prefix + key: value for key, value in weights.items()}

@@ -81,7 +81,10 @@ def run(args: argparse.Namespace) -> None:
             print(dry_run(site_workload(*site, stock=False)))
         else:
             _measure(
-                site_subject(*site), ["site", scheme, "shortcut" * args.shortcut], setting, args
+                site_subject(*site),
+                ["site", scheme, "shortcut" if args.shortcut else ""],
+                setting,
+                args,
             )
         return
     with prepared_for(Purpose.BUILD, args) as prepared:
@@ -115,7 +118,7 @@ def _measure(
     subject: Subject, names: list[str], setting: Setting, args: argparse.Namespace
 ) -> None:
     shape = "x".join(map(str, subject.shape))
-    layout = "channels-last" * (setting.memory_format is torch.channels_last)
+    layout = "channels-last" if setting.memory_format is torch.channels_last else ""
     stem = args.out_dir / "_".join(filter(None, [*names, shape, args.dtype, layout]))
     print(benchmark(subject, setting, args.variants, args.rounds, stem))
     print(f"Wrote {stem}.json and {stem}.png")

@@ -6,16 +6,17 @@ import math
 from mmengine.config import Config, ConfigDict
 from mmengine.registry import MODELS
 
-from ..activations.record import read_record, recorded_owners
+from ..activations.record import Weights, with_prefix, without_prefix
+from ..activations.sites.renaming import recorded_names, records_with_sources
+from ..activations.sites.site import sites_in
 from ..backbones.stock_configs import has_our_backbone
 from ..checkpoints.loading import backbone_weights, pretrained_step
-from ..checkpoints.reading import Weights, without_prefix
 from .activation import is_swapped
 from .notes import note
 
 
 def adapt_to_start(cfg: Config, weights: Weights) -> None:
-    """A frozen stage keeps the activation that the weights have there."""
+    """Give each frozen stage the activation that the starting weights have there."""
     if has_our_backbone(cfg.model):
         backbone, held = cfg.model.backbone, _stock_stages_of(cfg.model.backbone, weights)
         wanted = max(backbone.get("stock_stages", -1), backbone.get("frozen_stages", -1))
@@ -32,35 +33,31 @@ def adapt_to_trained(cfg: Config, weights: Weights) -> None:
 
 
 def _follow_swapped_layers(cfg: Config, weights: Weights) -> None:
-    """Weights that were trained with nothing frozen have our layers in the frozen stages too."""
+    """Swap in the frozen stages too, where the weights have our layers there."""
     if not is_swapped(cfg.model):
         return
     is_whole = bool(without_prefix(weights, "backbone."))
-    recorded = ["backbone." * (not is_whole) + name for name in recorded_owners(weights)]
-    if not recorded:
+    if not (
+        records := records_with_sources(weights if is_whole else with_prefix(weights, "backbone."))
+    ):
         return
-    built = dict(MODELS.build(copy.deepcopy(cfg.model)).named_modules(remove_duplicate=False))
-    lacking = [
-        name
-        for name in recorded
-        if name.startswith("backbone.") and not getattr(built.get(name), "records_itself", False)
-    ]
+    placed = recorded_names(sites_in(MODELS.build(copy.deepcopy(cfg.model))), records).values()
+    lacking = [name for name in records if name.startswith("backbone.") and name not in placed]
     if lacking:
-        cfg.model.swap_frozen = [*cfg.model.get("swap_frozen", []), *lacking]
+        sources = [records[name].source or name for name in lacking]
+        cfg.model.swap_frozen = [*cfg.model.get("swap_frozen", []), *sources]
         note(cfg, f"The weights have {len(lacking)} more of our activations, in frozen stages.")
 
 
 def _stock_stages_of(backbone: ConfigDict, weights: Weights) -> float:
     """The last stage up to which the weights are stock: infinity, if they all are."""
     weights = backbone_weights(weights, pretrained_step(backbone).get("prefix"))
-    if (record := read_record(weights)) is None:
+    if not (records := records_with_sources(weights)):
         return math.inf
-    stages = [
-        site.stage
-        for site in MODELS.build(backbone).activation_sites()
-        if site.name in record.sites or without_prefix(weights, f"{site.name}.")
-    ]
-    return min(stages, default=math.inf) - 1
+    sites = sites_in(MODELS.build(backbone))
+    recorded = recorded_names(sites, records)
+    ours = [s for s in sites if s.name in recorded or without_prefix(weights, f"{s.name}.")]
+    return min((each.site.stage or 0 for each in ours), default=math.inf) - 1
 
 
 def _set_stock_stages(cfg: Config, last: float, reason: str) -> None:

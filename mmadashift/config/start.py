@@ -7,7 +7,8 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..activations.record import recorded_owners
+from ..activations.record import Weights, read_records
+from ..activations.sites.rule import examine
 from ..backbones.building import build_model
 from ..backbones.stock_configs import has_our_backbone
 from ..checkpoints.loading import (
@@ -15,9 +16,8 @@ from ..checkpoints.loading import (
     naming,
     prefix_for_stock_backbone,
     pretrained_step,
-    refuse_foreign_layers,
 )
-from ..checkpoints.reading import Weights, read_checkpoint, require_source
+from ..checkpoints.reading import read_checkpoint, require_source
 from ..checkpoints.work_dir import resume_point
 from ..errors import InputError
 from .frozen_stages import adapt_to_start, adapt_to_trained
@@ -33,7 +33,7 @@ class Start:
 
     @cached_property
     def checkpoint(self) -> dict[str, Any]:
-        """Read on first use, since most runs leave that to the runner."""
+        """The checkpoint. It is read on first use, since most runs leave that to the runner."""
         return read_checkpoint(self.source)
 
     @property
@@ -107,9 +107,9 @@ def _choose_resume(cfg: Config, options: Options) -> None:
 
 
 def _fit_stock_backbone(cfg: Config, start: Start) -> None:
-    """mmengine would only warn of keys that do not fit, and train from random weights."""
+    """Find the weights' prefix and check their layers, where mmengine would only warn."""
     weights = start.weights
     with naming(start.source):
         cfg.model.backbone.init_cfg.prefix = prefix_for_stock_backbone(weights)
-        if recorded_owners(selected := backbone_weights(weights)):
-            refuse_foreign_layers(build_model(cfg).backbone, selected)
+        if read_records(selected := backbone_weights(weights)):
+            examine(build_model(cfg).backbone, selected)

@@ -6,7 +6,7 @@ rounding, and the others not at all.
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import mmcv
@@ -119,6 +119,15 @@ def _by_histogram(change: Callable[[Image.Image], Image.Image], step: Any, resul
     return results
 
 
+def _stretch(image: Image.Image) -> Image.Image:
+    """Spread each channel over all values. Pillow's own rounds differently from release 13 on."""
+    table = []
+    for low, high in cast(Any, image.getextrema()):
+        scale, low = (255 / (high - low), low) if low < high else (1, 0)
+        table += np.clip(np.arange(256) * scale - low * scale, 0, 255).astype(int).tolist()
+    return image.point(table)
+
+
 def _jitter(step: Any, results: Results) -> Any:
     """The stock step converts to Pillow's form and back for each change."""
     if step.backend != "pillow" or step.hue is not None:
@@ -136,7 +145,7 @@ _QUICK: dict[str, Callable[..., Any]] = {
     "mmcv.RandomFlip": _flip,
     "mmdet.PackDetInputs": _pack,
     "mmdet.RandomFlip": _flip,
-    "mmpretrain.AutoContrast": partial(_by_histogram, ImageOps.autocontrast),
+    "mmpretrain.AutoContrast": partial(_by_histogram, _stretch),
     "mmpretrain.ColorJitter": _jitter,
     "mmpretrain.Equalize": partial(_by_histogram, ImageOps.equalize),
     "mmpretrain.GaussianBlur": _blur,

@@ -26,9 +26,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from ..activations.record import FORMAT_VERSION
-from ..checkpoints.loading import as_whole_model, has_our_layers, load_model, pretrained_step
+from ..activations.sites.site import sites_in
+from ..checkpoints.loading import as_whole_model, backbone_of, load_model, pretrained_step
 from ..checkpoints.lock import sole_run_in
-from ..checkpoints.protocol import backbone_of, is_ours
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.work_dir import RESUME_ADVICE, resume_point
 from ..config_parts import type_name
@@ -337,7 +337,7 @@ class AdaShiftRunner(Runner):
 
     def _init_model_weights(self) -> None:
         backbone: Any = backbone_of(self._bare_model())
-        if self._load_from and has_our_layers(backbone) and pretrained_step(vars(backbone)):
+        if self._load_from and backbone and sites_in(backbone) and pretrained_step(vars(backbone)):
             # The checkpoint replaces the starting weights, so do not fetch them.
             backbone.init_cfg = None
         super()._init_model_weights()
@@ -393,7 +393,12 @@ class AdaShiftRunner(Runner):
         # On resume mmengine would run this text as Python.
         checkpoint["meta"].pop("config", None)
         checkpoint["state_dict"] = as_whole_model(self._bare_model(), checkpoint["state_dict"])
-        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        # A hook that loads the weights into a copy of the model would log the match twice.
+        logger.addFilter(is_warning := lambda record: record.levelno > logging.INFO)
+        try:
+            self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        finally:
+            logger.removeFilter(is_warning)
         trained = strict or not self._starts_training
         load_model(self._bare_model(), checkpoint["state_dict"], filename, trained=trained)
         if self._resume and self._repeatability:
@@ -412,10 +417,9 @@ class AdaShiftRunner(Runner):
         )
 
     def _norms_learn(self) -> bool | None:
-        """None unless the backbone is ours."""
-        if not is_ours(backbone := backbone_of(self._bare_model())):
-            return None
-        return not all(site.frozen_norm for site in backbone.activation_sites())
+        """Whether a norm of our backbone learns. None for any other backbone."""
+        sites = [each.site for each in sites_in(self._bare_model()) if each.site.stage is not None]
+        return not all(site.has_frozen_norm for site in sites) if sites else None
 
     def _bare_model(self) -> nn.Module:
         model = self.model.module if self.distributed else self.model

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from .torch_private import has_hooks
 
 
 class Branch(NamedTuple):
@@ -25,30 +28,17 @@ class Branch(NamedTuple):
 
 
 def convolve(conv: nn.Conv2d, norm: nn.Module | None, x: Tensor) -> Branch:
-    """A branch for one activation to use up."""
+    """Run the convolution, and return a branch for one activation to use up."""
     return Branch(conv(x), norm, conv=conv, conv_input=x, is_disposable=not has_hooks(conv))
 
 
-def has_hooks(module: nn.Module) -> bool:
-    """Whether something watches the module's calls, and may keep what passes."""
-    everywhere = nn.modules.module
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or everywhere._global_forward_hooks
-        or everywhere._global_forward_pre_hooks
-        or everywhere._global_backward_hooks
-        or everywhere._global_backward_pre_hooks
-    )
-
-
-def add_branches(main: Branch, shortcut: Branch | None) -> Tensor:
+def add_branches(main: Branch, shortcut: Branch | None = None) -> Tensor:
     x = main.evaluate()
     if shortcut is None:
         return x
     other = shortcut.evaluate()
+    if isinstance(x, Proxy):
+        return x + other
     # In place, as the stock blocks do, where the norm has made a tensor of our own.
     is_ours = isinstance(main.norm, _BatchNorm) and (x.shape, x.dtype) == (other.shape, other.dtype)
     return x.add_(other) if is_ours else x + other
@@ -56,11 +46,14 @@ def add_branches(main: Branch, shortcut: Branch | None) -> Tensor:
 
 def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
     """Call `norm`. A BatchNorm given one value per channel uses its running statistics."""
+    if isinstance(x, Proxy):
+        return norm(x)
     if x.numel() == x.shape[1] and isinstance(norm, _BatchNorm) and not spans_ranks(norm):
         return functional.batch_norm(
             x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps
         )
-    return norm(x)
+    # A deferring norm has been called already, and would only defer again.
+    return getattr(norm, "normalise", norm)(x)
 
 
 def spans_ranks(norm: nn.Module | None) -> bool:

@@ -9,7 +9,7 @@ def is_exporting() -> bool:
 
 
 def stored(values: Tensor) -> Tensor:
-    """For a function of the parameters alone: an export keeps its values, not its operators."""
+    """Make a function of the parameters a constant in an export, in the place of its operators."""
     return (
         torch.from_numpy(values.detach().cpu().numpy()).to(values.device)
         if is_exporting()
@@ -21,6 +21,3 @@ def split_axis(x: Tensor, axis: int, parts: int) -> Tensor:
     """`unflatten` into `parts` and the rest. Torch's own export of it fixes the other sizes."""
     sizes = list(x.shape)
     return x.reshape(*sizes[:axis], parts, int(sizes[axis]) // parts, *sizes[axis + 1 :])
-
-
-is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)

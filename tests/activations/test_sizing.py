@@ -12,6 +12,7 @@ from mmadashift.errors import InputError
 
 from ..engine.running import train
 from ..tiny import weights_of
+from .swap.models import distance, settled
 
 B = dict(type="AdaShiftB")
 NEEDS_MORE = ("AdaShiftN1", "AdaShiftHybMerge", "IIEUB")
@@ -85,7 +86,10 @@ def test_a_neck_and_a_head_train_save_and_load(projects, capsys):
     assert project.test("work/epoch_2.pth") == 1
     assert "activations that the model lacks" in capsys.readouterr().err
     assert project.test(project.checkpoint, *option) == 1
-    assert "no weights for decode_head.convs.0.activate" in capsys.readouterr().err
+    assert (
+        "stock weights at the AdaShiftB sites decode_head.convs.0.activate"
+        in capsys.readouterr().err
+    )
 
     weights, _ = train(projects["retinanet"], {"model.neck.act_cfg": B}, work_dir="neck")
     assert weights["neck.lateral_convs.0.activate.shift.out_norm.bias"].any()
@@ -97,7 +101,35 @@ def test_a_backbone_is_matched_to_weights_of_its_default_activation():
     ours.load_state_dict(stock.state_dict(), strict=False)
     x = torch.randn(2, 3, 64, 64)
     (found,), (expected,) = ours(x), stock(x)
-    assert (found - expected).norm() < 0.2 * expected.norm()
+    assert (found - expected).norm() < 0.05 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("config", "shapes"),
+    [
+        (dict(type="mmdet.YOLOXPAFPN", in_channels=[8, 16], out_channels=8), [(8, 8), (16, 4)]),
+        (dict(type="mmdet.YOLOV3Neck", num_scales=1, in_channels=[8], out_channels=[8]), [(8, 8)]),
+        (dict(type="mmseg.FCNHead", in_channels=8, channels=16, num_classes=3), [(8, 8)]),
+        (
+            dict(
+                type="mmseg.FCNHead",
+                in_channels=8,
+                channels=8,
+                num_classes=3,
+                norm_cfg=dict(type="GN", num_groups=2),
+            ),
+            [(8, 8)],
+        ),
+    ],
+    ids=["swish", "leaky", "no norm", "group norm"],
+)
+def test_a_trained_neck_or_head_is_matched(config, shapes):
+    init_default_scope(config["type"].partition(".")[0])
+    maps = [torch.randn(4, width, side, side) for width, side in shapes]
+    stock = settled(MODELS.build(config), maps)
+    ours = MODELS.build(dict(config, act_cfg=B)).eval()
+    ours.load_state_dict(stock.state_dict(), strict=False)
+    assert distance(ours(maps)[-1], stock(maps)[-1]) < 0.02
 
 
 def test_layers_with_the_same_parameter_names_are_told_apart():

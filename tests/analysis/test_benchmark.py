@@ -8,7 +8,7 @@ from mmengine.runner import Runner
 from PIL import Image
 
 from mmadashift.analysis.benchmark.report import summarise
-from mmadashift.analysis.benchmark.timing import Result
+from mmadashift.analysis.benchmark.timing import Timing
 from mmadashift.backbones.stock_configs import stock_counterpart
 
 from ..sampling import slow
@@ -27,8 +27,8 @@ def training_rows():
 
 def test_speed_is_the_median_of_paired_ratios():
     results = [
-        Result("stock", "training", [1, 2, 9], 10),
-        Result("fused", "training", [2, 1, 3], 12),
+        Timing("stock", "training", [1, 2, 9], 10),
+        Timing("fused", "training", [2, 1, 3], 12),
     ]
     _, row = summarise(results, 8, dict(training=0.5))
     figures = [row[key] for key in ("speed", "images_per_second", "memory", "bandwidth_share")]

@@ -9,6 +9,7 @@ from mmpretrain.models.backbones.resnet import Bottleneck
 from torch import nn
 
 from mmadashift.activations.schemes import SCHEMES
+from mmadashift.activations.sites.site import sites_in
 from mmadashift.checkpoints.loading import load_model
 from mmadashift.errors import InputError
 
@@ -106,14 +107,14 @@ def test_every_scheme_starts_from_stock_weights_by_the_one_rule(name, scheme):
 @pytest.mark.parametrize("act_cfg", ["adashift-x", dict(type="MetaAconC"), "pwlu"], ids=str)
 def test_activations_keep_their_start_and_freeze_with_their_stage(family, act_cfg):
     model = family.build(act_cfg, frozen_stages=1)
-    sites = model.activation_sites()
-    expected = [copy.deepcopy(site.activation.state_dict()) for site in sites]
+    sites = sites_in(model)
+    expected = [copy.deepcopy(site.layer.state_dict()) for site in sites]
     model.init_weights()
     model.train()
     for site, weights in zip(sites, expected, strict=True):
-        assert_same_weights(site.activation.state_dict(), weights)
-        assert {part.training for part in site.activation.modules()} == {site.stage > 1}
-        assert {p.requires_grad for p in site.activation.parameters()} == {site.stage > 1}
+        assert_same_weights(site.layer.state_dict(), weights)
+        assert {part.training for part in site.layer.modules()} == {site.site.stage > 1}
+        assert {p.requires_grad for p in site.layer.parameters()} == {site.site.stage > 1}
 
 
 @pytest.mark.parametrize(("name", "scheme"), REFUSED)
@@ -125,7 +126,7 @@ def test_a_scheme_that_does_not_fit_is_refused(name, scheme):
 def test_no_stock_activation_is_left_and_each_new_one_runs_once(family):
     model, calls = family.build("adashift-ma"), []
     assert not any(isinstance(module, model.stock_activation) for module in model.modules())
-    layers = [site.activation for site in model.activation_sites()]
+    layers = [site.layer for site in sites_in(model)]
     for layer in layers:
         layer.register_forward_hook(lambda layer, *_: calls.append(layer))
     model(torch.randn(2, 3, 32, 32))

@@ -70,9 +70,7 @@ def test_the_table_has_every_class_and_nine_in_ten_take_the_scheme():
 def test_a_backbone_keeps_its_outputs_and_trains_or_gives_the_reason(scope, name):
     init_default_scope(scope)
     backbone = dict(copy.deepcopy(BACKBONES[scope][name]), type=name)
-    # A deep random network magnifies the least difference, so the gates are all but ReLU.
-    sharp = dict(copy.deepcopy(backbone), strength=1e4)
-    cfg = Config(dict(model=dict(type=Holder, backbone=sharp)))
+    cfg = Config(dict(model=dict(type=Holder, backbone=copy.deepcopy(backbone))))
     choose_activation(cfg, SCHEMES.get(name, "adashift-b"))
     if name in REFUSED:
         with pytest.raises(InputError, match=REFUSED[name]):
@@ -82,20 +80,25 @@ def test_a_backbone_keeps_its_outputs_and_trains_or_gives_the_reason(scope, name
     stock, ours, x = Holder(backbone), MODELS.build(cfg.model).eval(), torch.randn(2, 3, side, side)
     for conv in (m for m in stock.modules() if type(m).__name__ == "TridentConv"):
         nn.init.kaiming_normal_(conv.weight)  # Its constructor leaves the memory as it finds it.
-    # Under their initial statistics, some networks give next to nothing.
+    # As after training: the statistics fit, and the gains and biases differ among the channels.
     for norm in (m for m in stock.modules() if isinstance(m, _BatchNorm)):
         norm.train().momentum = 1
+        if norm.affine:
+            norm.weight.data.uniform_(0.3, 0.8)
+            norm.bias.data.uniform_(0, 1)
     with torch.no_grad():
         outputs_of(stock, x)
+    # Two images of noise vary far less than a data set, above all after global pooling.
+    for norm in (m for m in stock.modules() if isinstance(m, _BatchNorm)):
+        norm.running_var += 0.25 * norm.running_mean.square().mean()
     stock.eval()
     assert not ours.load_state_dict(stock.state_dict(), strict=False).unexpected_keys
     shifts = [m.shift.out_norm for m in ours.modules() if isinstance(m, AdaShiftB)]
-    for shift in shifts:
-        nn.init.zeros_(shift.weight)
     found = outputs_of(ours, x)
     with torch.no_grad():
         for y, expected in zip(found, outputs_of(stock, x), strict=True):
-            # GELU's match is not exact. Unmatched, most are off by more than 1.
-            assert name in CHAOTIC or (y - expected).norm() <= 0.25 * expected.norm()
+            # Against what differs among the outputs, since a common offset would hide errors.
+            error = (y - expected).norm() / (expected - expected.mean()).norm().clamp(min=1e-9)
+            assert name in CHAOTIC or error < 0.05
     sum((y * torch.randn_like(y)).sum() for y in found).backward()
     assert any(shift.bias.grad is not None and shift.bias.grad.any() for shift in shifts)

@@ -9,6 +9,7 @@ from mmseg.models import ResNet as SegResNet
 from torch import nn
 
 from mmadashift import AdaShiftB, AdaShiftResNet
+from mmadashift.activations.sites.site import sites_in
 from mmadashift.errors import InputError
 from mmadashift.ops.branches import Branch
 
@@ -228,8 +229,8 @@ def test_iieu_starts_its_convolutions_as_torch_does():
     ],
 )
 def test_placement(depth, act_cfg, expected):
-    sites = AdaShiftResNet(**{**BACKBONE, "depth": depth}, act_cfg=act_cfg).activation_sites()
-    assert [type(site.activation).__name__ for site in sites[:4]] == expected.split()
+    sites = sites_in(AdaShiftResNet(**{**BACKBONE, "depth": depth}, act_cfg=act_cfg))
+    assert [type(site.layer).__name__ for site in sites[:4]] == expected.split()
 
 
 def test_a_scheme_option_reaches_the_layers_that_take_it():

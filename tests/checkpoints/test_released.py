@@ -11,13 +11,14 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from torchvision.models import resnet
 
-from mmadashift import AdaShift, AdaShiftResNet, swap_activations
+from mmadashift import AdaShift, AdaShiftResNet, restore, swap_activations
 from mmadashift.activations.variants import UnshiftedSiLU
 from mmadashift.checkpoints.loading import load_model
 from mmadashift.checkpoints.reading import read_checkpoint
 from mmadashift.errors import InputError
 
 from ..tiny import ROOT, weights_of
+from .released_models import TINY_18, Looping, swapped, tiny_torchvision_18
 
 FORMAT_1 = str(ROOT / "tests/checkpoints/released/format_1.pth")
 FORMAT_2_SCHEMES = """adashift-b adashift-ma adashift-hyb adashift-x fractional-relu swish acon-c
@@ -27,6 +28,7 @@ FORMAT_2_RUN = [
     *("model.backbone.act_cfg=adashift-ma", "model.backbone.base_channels=1"),
     *("model.head.in_channels=32", "model.head.num_classes=5"),
 ]
+NOTES = ("activation_record", "weight_sample")
 TWO_STAGES = dict(stem_channels=2, base_channels=1, num_stages=2, strides=(1, 2), dilations=(1, 1))
 
 
@@ -113,6 +115,8 @@ def format_3_model():
     [
         ("format_2_conv_modules", conv_modules, lambda model, x: model(x)[-1]),
         ("format_3", format_3_model, lambda m, x: torch.cat([m[0](x)[0], m[1](x)[0], m[2](x)])),
+        ("format_3_shared", lambda: swapped(Looping()), lambda model, x: model(x)),
+        ("format_4", format_3_model, lambda m, x: torch.cat([m[0](x)[0], m[1](x)[0], m[2](x)])),
     ],
 )
 def test_other_released_files_give_their_outputs(file, build, call):
@@ -123,6 +127,23 @@ def test_other_released_files_give_their_outputs(file, build, call):
         layer.set_curve(sharpness=9, ceiling=0.1)
     model.load_state_dict(weights)
     torch.testing.assert_close(call(model, x), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_swapped_model_of_format_3_is_restored():
+    weights = load_file(ROOT / "tests/checkpoints/released/format_3_shared.safetensors")
+    x, expected = weights.pop("input"), weights.pop("outputs")
+    torch.testing.assert_close(restore(Looping(), weights)(x), expected)
+
+
+@pytest.mark.parametrize("source", ["ours", "swapped"])
+def test_a_resnet_of_format_3_opens_under_the_other_names(source):
+    weights = load_file(ROOT / "tests/checkpoints/released/format_3_resnets.safetensors")
+    x, expected = weights["input"], weights[f"{source}_outputs"]
+    weights = {k.removeprefix(f"{source}."): v for k, v in weights.items() if f"{source}." in k}
+    ours = AdaShiftResNet(18, **TINY_18).eval()
+    ours.load_state_dict(weights)
+    torch.testing.assert_close(ours(x)[0], expected)
+    torch.testing.assert_close(restore(tiny_torchvision_18(), weights)(x), expected)
 
 
 def test_a_format_2_training_run_resumes(projects):
@@ -145,14 +166,16 @@ def test_a_run_of_release_0_4_resumes_to_where_that_release_took_it(projects, ca
     assert projects["imagenet"].train("--resume", "--cfg-options", *options.split()) == 0
     assert "Changed since" not in capsys.readouterr().out
     expected = load_file(ROOT / "tests/checkpoints/released/format_3_run_end.safetensors")
-    torch.testing.assert_close(dict(weights_of("work/epoch_3.pth")), expected, rtol=1e-4, atol=1e-5)
+    del expected["backbone.activation_record"]
+    found = {k: v for k, v in weights_of("work/epoch_3.pth").items() if not k.endswith(NOTES)}
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_later_format_asks_for_an_upgrade():
     torch.save(
-        dict(state_dict=dict(x=torch.ones(1)), meta=dict(mmadashift=dict(format=4))), "new.pth"
+        dict(state_dict=dict(x=torch.ones(1)), meta=dict(mmadashift=dict(format=5))), "new.pth"
     )
-    with pytest.raises(InputError, match=r"new\.pth has checkpoint format 4.*Upgrade"):
+    with pytest.raises(InputError, match=r"new\.pth has checkpoint format 5.*Upgrade"):
         read_checkpoint("new.pth")
 
 

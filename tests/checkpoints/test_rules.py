@@ -69,9 +69,9 @@ def test_starts_that_work(load, saved, built):
         parameter.data.normal_()
     expected = {key: value.clone() for key, value in model.state_dict().items()}
     load(model, source)
-    loaded = {k: v for k, v in source.state_dict().items() if k != "activation_record"}
+    loaded = {k: v for k, v in source.state_dict().items() if not k.endswith("record")}
     found, expected = (
-        {key: value for key, value in weights.items() if not key.endswith("sharpness")}
+        {key: value for key, value in weights.items() if not key.endswith(("sharpness", "sample"))}
         for weights in (model.state_dict(), expected | loaded)
     )
     assert_same_weights(found, expected)
@@ -146,7 +146,7 @@ def test_the_record_survives_safetensors_and_half_precision():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [(b'{"format": 4, "sites": {}}', "Upgrade mmadashift"), (b"{", "damaged")]
+    ("text", "message"), [(b'{"format": 5, "sites": {}}', "Upgrade mmadashift"), (b"{", "damaged")]
 )
 def test_a_record_that_cannot_be_read(text, message):
     weights = backbone().state_dict() | dict(activation_record=torch.tensor(list(text)))

@@ -7,7 +7,7 @@ from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 
 import mmadashift
-from mmadashift.activations.record import read_record
+from mmadashift.activations.record import read_records
 
 from ..tiny import ROOT, assert_same_weights, run, run_python, weights_of
 
@@ -82,4 +82,4 @@ assert "mmadashift" not in sys.modules
 
 def test_format_1_stays_recognisable():
     assert run("publish", ROOT / "tests/checkpoints/released/format_1.pth", "out.pth") == 0
-    assert read_record(weights_of(*Path().glob("out-*.pth")), "backbone.").format == 1
+    assert {r.format for r in read_records(weights_of(*Path().glob("out-*.pth"))).values()} == {1}

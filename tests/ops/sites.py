@@ -8,7 +8,7 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from mmadashift import AdaShift
-from mmadashift.activations.swap.curves import curve_of
+from mmadashift.activations.sites.curves import curve_of
 from mmadashift.ops.branches import Branch
 from mmadashift.ops.fused import dispatch
 

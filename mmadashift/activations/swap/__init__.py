@@ -1,1 +1,1 @@
-"""Putting our layers into any torch model, and matching them to the weights that it has."""
+"""Finds the sites of any torch model, by running it once."""

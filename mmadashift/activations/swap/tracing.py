@@ -1,61 +1,58 @@
 """Runs a model once, to learn where its activations are and what each is given."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_flatten
-from torch.utils.weak import WeakIdKeyDictionary
 
+from ...errors import InputError
+from ...ops.fused.dispatch import running_on
 from ..base import Activation
-from .curves import Curve, curve_of
-from .holders import CallSite, PerCall, calling_line
-from .passes import evaluating, without_consequences
-
-_RECTIFIERS = ("relu", "relu6", "leaky_relu", "gelu", "silu", "mish", "hardswish", "elu")
-_FIRST_AXIS_NORMS = ("batch_norm", "group_norm", "instance_norm")
-_GLOBAL_POOLS = ("adaptive_avg_pool", "adaptive_max_pool", "mean", "amax")
-# These count only where they shrink a map to one pixel.
-_OTHER_POOLS = ("avg_pool", "sum")
+from ..sites.curves import Curve, curve_of
+from ..sites.passes import evaluating, without_consequences
+from ..sites.probes import Probe
+from .following import Facts, Follower, NormOutput
+from .per_call import PerCall
 
 
-class Facts(NamedTuple):
-    """What follows a tensor through the model."""
+class Place(NamedTuple):
+    """What tells one call of a module from its other calls. Calls that agree share a layer."""
 
-    channel_axis: int | None = None
-    # The name of the last weight that it passed.
-    source: str | None = None
-    # Whether that weight, or one since, learns. None before the first.
-    learns: bool | None = None
-    # It comes from global pooling alone.
-    is_pooled: bool = False
-    is_weight: bool = False
+    # The last of the owner's modules with weights that has run.
+    after: str
+    channel_axis: int
+    channels: int
+    # The calling function and line. They only part calls here, and no model or file keeps them.
+    caller: tuple[str, int]
 
 
-class Use(NamedTuple):
-    """One place where an activation is called."""
+@dataclass
+class Use:
+    """What an activation is given at one place."""
 
     facts: Facts
     ndim: int
     batch_axis: int
-    channel_axis: int
-    channels: int
+    # For each call: the output of norms that it was given, if it was given one.
+    norm_outputs: list[NormOutput | None] = field(default_factory=list)
 
 
 @dataclass
-class Slot:
+class Found:
     """An activation module under one name. The same instance may have several."""
 
     path: str
     owner: nn.Module
     module: nn.Module
     curve: Curve
-    uses: dict[CallSite, Use] = field(default_factory=dict)
-    calls: list[CallSite] = field(default_factory=list)
+    uses: dict[Place, Use] = field(default_factory=dict)
+    # In evaluation (False) and in training (True): each call, with its cue for `PerCall`.
+    calls: dict[bool, list[tuple[str | None, Place]]] = field(default_factory=dict)
     # The model goes on with the tensor that the module changed in place.
     is_used_in_place: bool = False
     # The model changes the module's input afterwards, which ReLU's backward pass does not need.
@@ -66,30 +63,51 @@ class Slot:
 
 
 class Trace(NamedTuple):
-    slots: list[Slot]
+    found: list[Found]
     # The modules that call an activation as a function.
     functional: list[str]
+    # How often each norm has run.
+    norm_calls: Counter[str]
+    outputs: Any
 
 
 def trace(model: nn.Module, run: Callable[[], Any], batch_size: int) -> Trace:
-    """`run` calls the model on `batch_size` samples."""
-    slots = list(_find_slots(model, "", set()))
-    follower = _Follower(model, batch_size)
-    with evaluating(model), without_consequences(model):
-        try:
-            for slot in slots:
-                slot.put(_Spy(slot, follower))
-            with follower:
+    """Watch `run`, which calls the model on `batch_size` samples and returns its outputs."""
+    found = list(_find_activations(model, "", set()))
+    follower = Follower(model)
+    with evaluating(model), without_consequences(model), running_on(None):
+        with _spying(found, False, follower, batch_size) as spies, follower:
+            outputs = run()
+        follower.finish(outputs)
+        for spy in spies:
+            spy.found.loses_its_input = any(x._version != version for x, version in spy.inputs)
+            spy.found.is_used_in_place = spy in follower.reread
+            spy.found.calls[True] = spy.found.calls[False]
+        # An owner may call a shared activation at further places while it trains.
+        shared = [each for each in found if len(each.uses) > 1]
+        for each in shared:
+            each.owner.training = True
+        if shared:
+            with suppress(Exception), _spying(shared, True, Follower(model), batch_size):
                 run()
-        finally:
-            for slot in slots:
-                slot.put(slot.module)
-    for slot, x, version in follower.inputs:
-        slot.loses_its_input |= x._version != version
-    return Trace(slots, follower.functional)
+    return Trace(found, follower.functional, follower.norm_calls, outputs)
 
 
-def _find_slots(owner: nn.Module, prefix: str, seen: set[nn.Module]) -> Iterator[Slot]:
+def trace_first(model: nn.Module, probes: Iterable[Probe], advice: str) -> tuple[Trace, Probe]:
+    """Trace the model with the first of the probes that it takes."""
+    failures = []
+    for probe in probes:
+        try:
+            return trace(model, partial(probe.run, model), probe.batch_size), probe
+        except Exception as error:  # Each model has its own way to refuse a size.
+            failures.append(f"{type(error).__name__}: {error}".splitlines()[0])
+    raise InputError(
+        f"Cannot find the activations of {type(model).__name__}, since it does not run on an "
+        f"image alone ({failures[0]}). {advice}"
+    )
+
+
+def _find_activations(owner: nn.Module, prefix: str, seen: set[nn.Module]) -> Iterator[Found]:
     seen.add(owner)
     # Not named_children, which lists a shared module once.
     for name, child in owner._modules.items():
@@ -98,121 +116,88 @@ def _find_slots(owner: nn.Module, prefix: str, seen: set[nn.Module]) -> Iterator
         # mmcv's Hardswish has a ReLU6 inside, which is no site. A Sequential only holds one.
         is_candidate = next(child.parameters(), None) is None and type(child) is not nn.Sequential
         if curve := is_candidate and curve_of(child):
-            yield Slot(prefix + name, owner, child, curve)
+            yield Found(prefix + name, owner, child, curve)
         else:
-            yield from _find_slots(child, f"{prefix}{name}.", seen)
+            yield from _find_activations(child, f"{prefix}{name}.", seen)
+
+
+@contextmanager
+def _spying(
+    found: list[Found], is_training: bool, follower: Follower, batch_size: int
+) -> Iterator[list["_Spy"]]:
+    """Put a spy in each activation's place. Their calls are kept unless the pass fails."""
+    by_owner: dict[nn.Module, list[_Spy]] = defaultdict(list)
+    with ExitStack() as stack:
+        for each in found:
+            by_owner[each.owner].append(spy := _Spy(each, is_training, follower, batch_size))
+            each.put(spy)
+            stack.callback(each.put, each.module)
+        for owner, spies in by_owner.items():
+            for name, module in [("", owner), *_weighted_parts(owner)]:
+                stack.enter_context(module.register_forward_pre_hook(partial(_cue, spies, name)))
+        spies = [spy for each in by_owner.values() for spy in each]
+        yield spies
+        for spy in (spy for spy in spies if spy.calls or not is_training):
+            spy.found.calls[is_training] = spy.calls
+
+
+def _weighted_parts(owner: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """The owner's children that have weights, with those of its lists in the lists' place."""
+    for name, child in owner.named_children():
+        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+            yield from ((f"{name}.{inner}", part) for inner, part in _weighted_parts(child))
+        elif next(child.parameters(), None) is not None:
+            yield name, child
+
+
+def _cue(spies: list["_Spy"], name: str, *_: Any) -> None:
+    for spy in spies:
+        spy.after = spy.cue = name
 
 
 class _Spy(nn.Module):
-    def __init__(self, slot: Slot, follower: "_Follower") -> None:
+    """Stands in an activation's place, and notes each call."""
+
+    def __init__(
+        self, found: Found, is_training: bool, follower: Follower, batch_size: int
+    ) -> None:
         super().__init__()
-        self.slot, self.follower = slot, follower
+        self.found, self.follower, self.batch_size = found, follower, batch_size
+        self.is_counting_only, self.after = is_training, ""
+        self.cue: str | None = None
+        self.calls: list[tuple[str | None, Place]] = []
+        self.inputs: list[tuple[Tensor, int]] = []
 
     def forward(self, x: Tensor) -> Tensor:
-        slot, follower = self.slot, self.follower
-        follower.is_paused = True
-        try:
-            facts = follower.facts.get(x, Facts())
-            use = _use_of(x, facts, follower.batch_size)
-            site = (*calling_line(), use.channels)
-            slot.uses.setdefault(site, use)
-            slot.calls.append(site)
-            y = slot.module(x)
-            follower.inputs.append((slot, x, x._version))
+        with self.follower.paused():
+            facts = self.follower.facts.get(x, Facts())
+            batch_axis, axis = _axes_of(x, facts, self.batch_size)
+            place = Place(self.after, axis, x.shape[axis] if x.ndim else 0, _caller())
+            self.calls.append((self.cue, place))
+            self.cue = None
+            if not self.is_counting_only:
+                use = self.found.uses.setdefault(place, Use(facts, x.ndim, batch_axis))
+                use.norm_outputs.append(self.follower.use_up(x))
+            y = self.found.module(x)
+            self.inputs.append((x, x._version))
             if y is x:
-                y, follower.overwritten[x] = y.clone(), slot
-            follower.facts[y] = facts
+                y, self.follower.overwritten[x] = y.clone(), self
+            self.follower.facts[y] = facts
             return y
-        finally:
-            follower.is_paused = False
 
 
-def _use_of(x: Tensor, facts: Facts, batch_size: int) -> Use:
+def _axes_of(x: Tensor, facts: Facts, batch_size: int) -> tuple[int, int]:
+    """The axis of the samples, and that of the channels."""
     axis = facts.channel_axis
     if axis is None:
         axis = 1 if x.ndim > 3 else max(x.ndim - 1, 0)
     # Torch's own transformers put the tokens first.
     is_token_major = x.ndim == 3 and axis == 2 and x.shape[0] != batch_size == x.shape[1]
-    return Use(facts, x.ndim, int(is_token_major), axis, x.shape[axis] if x.ndim else 0)
+    return int(is_token_major), axis
 
 
-class _Follower(TorchFunctionMode):
-    """Carries `Facts` from each operation's inputs to its outputs."""
-
-    def __init__(self, model: nn.Module, batch_size: int) -> None:
-        super().__init__()
-        self.batch_size, self.is_paused = batch_size, False
-        self.functional: list[str] = []
-        self.inputs: list[tuple[Slot, Tensor, int]] = []
-        self.overwritten = WeakIdKeyDictionary()
-        self.facts = WeakIdKeyDictionary()
-        for name, weight in model.named_parameters():
-            self.facts[weight] = Facts(source=name, learns=weight.requires_grad, is_weight=True)
-        for buffer in model.buffers():
-            self.facts[buffer] = Facts(is_weight=True)
-        self._names = defaultdict(str, {id(m): name for name, m in model.named_modules()})
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        outputs = _tensors_in(result)
-        if self.is_paused or not outputs:
-            return result
-        name, inputs = getattr(func, "__name__", "").rstrip("_"), _tensors_in((args, kwargs))
-        for x in inputs:
-            if x in self.overwritten:
-                self.overwritten[x].is_used_in_place = True
-        if name in _RECTIFIERS:
-            self.functional.append(self._caller())
-        known = [(x, self.facts.get(x, Facts())) for x in inputs]
-        for y in outputs if known else ():
-            self.facts[y] = _facts_after(name, known, y)
-        return result
-
-    def _caller(self) -> str:
-        frame: Any = sys._getframe()
-        while frame and id(frame.f_locals.get("self")) not in self._names:
-            frame = frame.f_back
-        return (frame and self._names[id(frame.f_locals["self"])]) or "the model's forward"
-
-
-def _facts_after(operation: str, inputs: list[tuple[Tensor, Facts]], y: Tensor) -> Facts:
-    weights = [facts for _, facts in inputs if facts.is_weight]
-    maps = [(x, facts) for x, facts in inputs if not facts.is_weight]
-    is_layer = operation.startswith("conv") or operation == "linear"
-    deciding = weights if (is_layer and weights) or not maps else [facts for _, facts in inputs]
-    learning = [facts.learns for facts in deciding if facts.learns is not None]
-    source = next((facts.source for facts in deciding if facts.source), None)
-    learns = any(learning) if learning else None
-    if not maps:
-        return Facts(source=source, learns=learns, is_weight=True)
-
-    x, facts = max(maps, key=lambda pair: pair[0].numel())
-    if operation.startswith("conv") or operation in _FIRST_AXIS_NORMS:
-        axis: int | None = 1
-    elif operation == "linear" or (operation == "layer_norm" and facts.channel_axis is None):
-        axis = y.ndim - 1
-    else:
-        axis = _moved_axis(x, facts.channel_axis, y)
-    is_one_pixel = axis is not None and y.numel() == y.shape[0] * y.shape[axis]
-    pools = _GLOBAL_POOLS + _OTHER_POOLS * (y.numel() < x.numel())
-    is_pooled = all(each.is_pooled for _, each in maps)
-    return Facts(axis, source, learns, is_pooled or (is_one_pixel and operation.startswith(pools)))
-
-
-def _moved_axis(x: Tensor, axis: int | None, y: Tensor) -> int | None:
-    """Where x's channels are in y, after a step that may permute, reshape, cut or join."""
-    if axis is None or axis >= x.ndim:
-        return None
-    fitting = [each for each in range(1, y.ndim) if y.shape[each] == x.shape[axis]]
-    if x.ndim == y.ndim and (x.numel() != y.numel() or not fitting):
-        return axis
-    is_view = y._base is not None
-    return max(
-        fitting,
-        key=lambda each: (is_view and y.stride(each) == x.stride(axis), each == axis),
-        default=None,
-    )
-
-
-def _tensors_in(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_flatten(values)[0] if isinstance(leaf, Tensor)]
+def _caller() -> tuple[str, int]:
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith((__name__, "torch.nn.modules.module")):
+        frame = frame.f_back
+    return frame.f_code.co_name, frame.f_lineno

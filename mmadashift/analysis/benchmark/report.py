@@ -8,16 +8,16 @@ import numpy as np
 from matplotlib.figure import Figure
 from prettytable import PrettyTable
 
-from .timing import PHASES, Result
+from .timing import PHASES, Timing
 
 Row = dict[str, Any]
-_COLOURS = dict(stock="#8c8c8c", plain="#e69f00", fused="#009e73")
+_COLOURS = dict(stock="#8c8c8c", plain="#e69f00", fused="#009e73", swapped="#56b4e9")
 
 
 def summarise(
-    results: Sequence[Result], batch_size: int, seconds_at_copy_speed: Mapping[str, float]
+    results: Sequence[Timing], batch_size: int, seconds_at_copy_speed: Mapping[str, float]
 ) -> list[Row]:
-    """Speed is stock's time over the variant's, round by round, which cancels slow drift."""
+    """Make the rows. Speed is stock's time over the variant's in each round, to cancel drift."""
     stock = {result.phase: result for result in results if result.variant == "stock"}
     rows = []
     for result in results:

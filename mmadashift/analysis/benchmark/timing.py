@@ -19,14 +19,23 @@ from ...ops.fused.dispatch import fused_kernels, has_failed
 from ...progress import progress
 from .workloads import Workload
 
-VARIANTS = ("stock", "stock-compiled", "plain", "plain-compiled", "fused", "fused-compiled")
+VARIANTS = (
+    "stock",
+    "stock-compiled",
+    "plain",
+    "plain-compiled",
+    "fused",
+    "fused-compiled",
+    "swapped",
+)
+_WITH_KERNELS = ("fused", "fused-compiled", "swapped")
 PHASES = ("training", "inference")
 # Short steps are repeated until one timing lasts about this many seconds.
 _SHORTEST_TIMING = 0.05
 
 
 @dataclass
-class Result:
+class Timing:
     """Seconds per step, for each round."""
 
     variant: str
@@ -35,21 +44,24 @@ class Result:
     saved_bytes: int | None = None
 
 
-def measure(build: Callable[..., Workload], variants: Sequence[str], rounds: int) -> list[Result]:
-    """`build(stock=...)` makes the workload. Stock always runs, since ratios refer to it."""
+def measure(build: Callable[..., Workload], variants: Sequence[str], rounds: int) -> list[Timing]:
+    """Time the workloads that `build(stock=...)` makes. Stock always runs, for the ratios."""
     workloads = {}
     # Each compiled variant is a form of the same code, in each phase.
     torch._dynamo.config.cache_size_limit = max(torch._dynamo.config.cache_size_limit, 64)
     for variant in (each for each in VARIANTS if each == "stock" or each in variants):
         torch.manual_seed(0)
-        with fused_kernels("fused" in variant):
-            workloads[variant] = workload = build(stock="stock" in variant)
+        with fused_kernels(variant in _WITH_KERNELS):
+            workload = build(stock=variant.startswith(("stock", "swapped")))
+        if variant == "swapped" and not workload.swap():
+            continue
+        workloads[variant] = workload
         if "compiled" in variant:
             workload.call = torch.compile(workload.module)
         has_kernel = any(
             m.has_kernel for m in workload.module.modules() if isinstance(m, Activation)
         )
-        if "fused" in variant and not has_kernel:
+        if variant in _WITH_KERNELS and not has_kernel:
             print(f"This activation has no fused kernel, so there is no row for {variant}.")
             del workloads[variant]
     return [result for phase in PHASES for result in _measure_phase(workloads, phase, rounds)]
@@ -75,22 +87,22 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
     return dict(device=name, threads=torch.get_num_threads(), torch=torch.__version__, **allocator)
 
 
-def _measure_phase(workloads: dict[str, Workload], phase: str, rounds: int) -> list[Result]:
+def _measure_phase(workloads: dict[str, Workload], phase: str, rounds: int) -> list[Timing]:
     results, timers = {}, {}
     for variant, workload in workloads.items():
         print(f"Warming up: {variant}, {phase}", flush=True)
         device, is_training = workload.setting.device, phase == "training"
         workload.module.train(is_training)
         step = workload.train_step if is_training else workload.infer
-        with fused_kernels("fused" in variant):
+        with fused_kernels(variant in _WITH_KERNELS):
             _warm_up(step, variant, device)
             timers[variant] = partial(_time, step, _repeats_for(step, device), device)
             saved = _saved_bytes(workload) if is_training else None
-        results[variant] = Result(variant, phase, [], saved)
+        results[variant] = Timing(variant, phase, [], saved)
     for index in progress(range(rounds), f"Timing {phase}", unit=" rounds"):
         # Rotating the order spreads drift, and what each leaves in the caches, over all variants.
         for variant in np.roll(list(workloads), index):
-            with fused_kernels("fused" in variant):
+            with fused_kernels(variant in _WITH_KERNELS):
                 results[variant].seconds.append(timers[variant]())
     return list(results.values())
 

@@ -13,8 +13,9 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ...activations.act_cfg import build_activation, layers_by_site
+from ...activations.act_cfg import ActConfig, build_activation, layers_by_site
 from ...activations.base import run_site
+from ...activations.swap.any_model import swap_activations
 from ...backbones.stock_configs import has_our_backbone, stock_counterpart
 from ...config.activation import is_swapped
 from ...engine.layout import suits_channels_last
@@ -51,6 +52,21 @@ class Workload:
         # A rate of 0 does an update's work, and keeps the weights in their range.
         self.optimizer = torch.optim.SGD(module.parameters(), lr=0, momentum=0.9)
         self._upstream: list[Tensor] = []
+        # For a whole model: the activation that its config chooses.
+        self.scheme: ActConfig | None = None
+
+    def swap(self) -> bool:
+        """Swap a stock model's backbone as a user would. Returns False if the scheme cannot be."""
+        if self.scheme is None:
+            return False
+        backbone = self.module.get_submodule("backbone")
+        try:
+            swap_activations(backbone, self.scheme, self.inputs[0][:1], match=False, verbose=False)
+        except InputError as error:
+            print(f"There is no row for swapped. {error}")
+            return False
+        self.optimizer = torch.optim.SGD(self.module.parameters(), lr=0, momentum=0.9)
+        return True
 
     def forward(self) -> list[Tensor]:
         with self.setting.autocast():
@@ -113,6 +129,7 @@ def model_workload(
         config.backbone = stock_counterpart(config, cfg.default_scope)
     model = revert_sync_batchnorm(MODELS.build(config))
     workload = Workload(model, [setting.random(shape)], setting)
+    workload.scheme = cfg.model.backbone.get("act_cfg")
     _calibrate(workload)
     return workload
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...activations.adashift import AdaShift
 from ...activations.base import Activation
-from ...checkpoints.protocol import backbone_of, is_ours
+from ...activations.sites.site import sites_in
 from ...errors import InputError, abridge, suggest
 from ...ops.branches import Branch
 
@@ -41,10 +41,8 @@ class Observation:
 
 
 def activation_layers(model: Any) -> dict[str, nn.Module]:
-    """Every site of our backbone from first to last, then our layers elsewhere."""
-    backbone = backbone_of(model)
-    sites = backbone.activation_sites() if is_ours(backbone) else []
-    layers = {f"backbone.{site.name}": site.activation for site in sites}
+    """Every site of the model, and every other layer of ours, by name."""
+    layers = {each.name: each.layer for each in sites_in(model)}
     layers |= {name: m for name, m in model.named_modules() if isinstance(m, Activation)}
     if not layers:
         raise InputError("This model has neither a backbone nor an activation of mmadashift.")

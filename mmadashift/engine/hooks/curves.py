@@ -12,7 +12,7 @@ from mmengine.dist import broadcast_object_list, is_main_process, master_only
 from mmengine.hooks import EarlyStoppingHook, Hook
 from mmengine.runner import Runner
 
-from ...activations.swap.matching import start_of
+from ...activations.sites.matching import start_of
 from ...files import free_name, writing
 from ..curves import FILE, append, draw_curves, read_curves
 from ..rates import images_per_step

@@ -5,20 +5,20 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ...activations.base import Activation
-from ...activations.sites import sited_prefixes
+from ...activations.sites.site import sites_in
 from ...errors import InputError, abridge
 
 
 class FrozenActivationHook(Hook):
-    """For layers outside our backbones, which check their starting weights by themselves."""
+    """Checks the layers outside our backbones, whose frozen stages the loading rule checks."""
 
     def before_run(self, runner: Runner) -> None:
         modules = dict(runner.model.named_modules())
-        ours = sited_prefixes(runner.model)
+        ours = {each.layer for each in sites_in(runner.model) if each.site.is_frozen}
         self._initial = {
             name: [(parameter, parameter.detach().clone()) for parameter in module.parameters()]
             for name, module in modules.items()
-            if isinstance(module, Activation) and not name.startswith(ours)
+            if isinstance(module, Activation) and module not in ours
         }
 
     def before_train(self, runner: Runner) -> None:

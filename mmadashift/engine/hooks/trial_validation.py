@@ -9,7 +9,6 @@ import torch
 from mmengine.hooks import CheckpointHook, EarlyStoppingHook, Hook
 from mmengine.runner import Runner
 
-from ...activations.swap.matching import matching_paused
 from ...errors import InputError, abridge, suggest
 from ...tasks.classification.class_accuracy import ClassAccuracy
 
@@ -56,8 +55,7 @@ def _score_names(runner: Runner, metrics: list[Any]) -> list[str]:
     for metric in metrics:
         metric.results = []
     model.eval()
-    # The layers are matched to their weights on the first training batch, and not on these.
-    with torch.no_grad(), matching_paused(model):
+    with torch.no_grad():
         for index in range(min(2, len(loader.dataset))):
             batch = loader.collate_fn([loader.dataset[index]])
             outputs = [

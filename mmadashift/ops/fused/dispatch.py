@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from ...errors import InputError
+from .. import torch_private
 from ..attention import attend_standardised
 from ..branches import Branch, spans_ranks
-from ..exporting import is_compiling
+from ..torch_private import MISSING, TELLS_EXPORTS, is_compiling
 from .plan import BACKENDS, GATE, GLOBAL, Backend
 from .self_check import ATTENTION, Variant, check
 from .site import Pointwise, inputs_of, memory_format_of, run_fused
@@ -23,13 +24,13 @@ SWITCH = "MMADASHIFT_FUSED"
 _TYPES = (Tensor, nn.Parameter)
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
-# Only there can an export, which must not have our operators, be told from a compilation.
-_HAS_OPERATORS = hasattr(torch.compiler, "_is_exporting_flag")
+# An export must not have our operators.
+_HAS_OPERATORS = TELLS_EXPORTS and not MISSING
 if _HAS_OPERATORS:
     from .operators import run_as_operator
 
 _failed_devices: set[str] = set()
-_imposed: list[Backend] = []
+_imposed: list[Backend | None] = []
 
 logger = logging.getLogger("mmadashift")
 
@@ -40,7 +41,7 @@ def is_recording() -> bool:
 
 
 def may_fuse(x: Tensor, other: Tensor | None = None) -> bool:
-    """False where something records torch's operators, which the kernels would bypass."""
+    """Whether the kernels can take these maps. They would bypass whatever records operators."""
     if type(x) not in _TYPES or x.dtype not in _DTYPES or is_recording():
         return False
     if other is not None and not (
@@ -50,9 +51,10 @@ def may_fuse(x: Tensor, other: Tensor | None = None) -> bool:
         and other.device == x.device
     ):
         return False
-    is_watched = torch._C._len_torch_dispatch_stack() and not _imposed
-    is_transformed = torch._C._are_functorch_transforms_active()
-    return (x.is_cuda or x.is_cpu) and not (is_watched or is_transformed) and _is_switched_on()
+    if (_imposed and _imposed[-1] is None) or not _is_switched_on():
+        return False
+    is_watched = torch_private.dispatch_modes() and not _imposed
+    return (x.is_cuda or x.is_cpu) and not (is_watched or torch_private.is_transformed())
 
 
 def try_fused(
@@ -79,10 +81,13 @@ def try_fused(
 def _try_operator(
     branches: Sequence[Branch], describe: Callable[[Sequence[Branch]], Any]
 ) -> Tensor | None:
-    """For B in channels-last alone: in NCHW the compiler may change the layout of a map."""
+    """Run B as an operator in compiled code. In NCHW the compiler may change a map's layout."""
     x, last = branches[0].features, branches[-1].features
-    # The flag itself, since in torch 2.10 `is_exporting()` is true in any compilation.
-    if not _HAS_OPERATORS or torch.compiler._is_exporting_flag or os.environ.get(SWITCH) == "0":
+    if (
+        not _HAS_OPERATORS
+        or torch_private.is_compiling_for_export()
+        or os.environ.get(SWITCH) == "0"
+    ):
         return None
     is_ordinary = x.dtype in _DTYPES and last.dtype in _DTYPES and x.shape == last.shape
     if not (is_ordinary and x.numel()) or memory_format_of(x) is not torch.channels_last:
@@ -136,8 +141,8 @@ def fused_kernels(enabled: bool) -> Iterator[None]:
 
 
 @contextmanager
-def running_on(backend: Backend) -> Iterator[None]:
-    """Give every site this backend, unchecked, and even under a dispatch mode."""
+def running_on(backend: Backend | None) -> Iterator[None]:
+    """Give every site this backend, unchecked and even under a dispatch mode. None is plain."""
     _imposed.append(backend)
     try:
         yield
@@ -151,7 +156,9 @@ def _is_switched_on() -> bool:
         raise InputError(f"{SWITCH} must be 0 or 1, got {setting!r}")
     if setting == "0":
         _say_once(f"Kernels: plain PyTorch, since {SWITCH}=0.")
-    return setting == "1"
+    elif MISSING:
+        _say_once(f"Kernels: plain PyTorch, since this torch lacks {MISSING[0]}.", logging.WARNING)
+    return setting == "1" and not MISSING
 
 
 def _working_backend(*variant: Any) -> Backend | None:
@@ -176,11 +183,11 @@ def _first_use(*fields: Any) -> Backend | None:
 
 
 def say_if_unused() -> None:
-    """For a run's summary, once a step has been taken. The first use says which kernels run."""
+    """Log that no kernel has run, if none has. Call it once a step has been taken."""
     if not _say_once.cache_info().currsize and not _failed_devices:
         logger.info("Kernels: plain PyTorch, since no layer here has fused ones.")
 
 
 @cache
-def _say_once(message: str) -> None:
-    logger.info(message)
+def _say_once(message: str, level: int = logging.INFO) -> None:
+    logger.log(level, message)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...errors import InputError
-from ..branches import Branch, has_hooks, spans_ranks
-from ..exporting import is_compiling
+from ..branches import Branch, spans_ranks
+from ..torch_private import bare_apply, has_hooks, is_compiling
 from . import passes
 from .passes import Operands
 from .plan import (
@@ -28,7 +28,7 @@ from .token_graph import TokenGraph, shift_values
 
 # A norm's weight, bias, running mean and variance, count of steps, momentum and eps.
 NO_NORM = (None, None, None, None, None, 0.0, 0.0)
-_FORWARDS = (_BatchNorm.forward, nn.SyncBatchNorm.forward)
+NORM_FORWARDS = (_BatchNorm.forward, nn.SyncBatchNorm.forward)
 # The CUDA kernels are compiled for maps that begin at such an address.
 _ALIGNMENT = 16
 
@@ -56,7 +56,7 @@ class Pointwise(NamedTuple):
 class Inputs(NamedTuple):
     """The branches as the kernels take them."""
 
-    # Those of a Form.
+    # The fields of the site's `Form`, in order.
     fields: tuple[Any, ...]
     x: Tensor
     s: Tensor | None
@@ -94,7 +94,7 @@ def run_fused(backend: Backend, branches: Sequence[Branch], pointwise: Pointwise
 
 
 def inputs_of(branches: Sequence[Branch], pointwise: Pointwise) -> Inputs:
-    """A norm that cannot be fused is called here, and so is its branch's drop-path."""
+    """Gather the kernels' inputs. A norm that cannot be fused runs here, with its drop-path."""
     main, s, s_norm, norms = branches[0], None, ABSENT, NO_NORM
     x, sample_scale = main.features, None
     x_norm, own, group = _norm_of(main)
@@ -151,9 +151,11 @@ def dense(x: Tensor, dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
 
 
 def _norm_of(branch: Branch) -> tuple[int, tuple[Any, ...], Any]:
-    """Its kind, its arguments and its ranks. RAW unless fusing it goes unnoticed."""
+    """The kind, the arguments and the ranks of a branch's norm. RAW if fusing it would show."""
     norm: Any = branch.norm
-    if norm is None or type(norm).forward not in _FORWARDS or has_hooks(norm):
+    # A deferring norm has checked both as it was called.
+    is_plain = norm is not None and type(norm).forward in NORM_FORWARDS and not has_hooks(norm)
+    if not (is_plain or hasattr(type(norm), "normalise")):
         return RAW, NO_NORM, None
     # A module's own look-up of each would take longer than a launch.
     parameters, buffers = norm._parameters, norm._buffers
@@ -177,7 +179,7 @@ def _norm_of(branch: Branch) -> tuple[int, tuple[Any, ...], Any]:
 def _prepare(
     plan: Plan, inputs: Inputs, pointwise: Pointwise, for_backward: bool
 ) -> tuple[Operands, tuple[Any, Any], TokenGraph | None]:
-    """All but the last pass. Also returns the patch means that backward needs."""
+    """Run every pass but the last. Also returns the patch means that backward needs."""
     form, (_, x, s, norms, sample_scale, group, _) = plan.form, inputs
     pooled = passes.normalise(plan, x, s, norms, sample_scale, group)
     values = table = graph = None
@@ -210,7 +212,7 @@ def refuse_second_order() -> None:
 
 
 class FusedSite(torch.autograd.Function):
-    """Its tensors are x, s, the weight and bias of each one's norm, and p's parameters."""
+    """A site in the graph. Its tensors are x, s, each norm's weight and bias, and those of p."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Plan, Inputs, Pointwise], *tensors: Any) -> Tensor:
@@ -263,5 +265,5 @@ class FusedSite(torch.autograd.Function):
         return None, of_x, of_s, *of_norms, *of_parameters
 
 
-# Without the steps for torch.func, whose transforms never come here.
-_apply = super(torch.autograd.Function, FusedSite).apply
+# The transforms of torch.func never come here.
+_apply = bare_apply(FusedSite)

@@ -18,6 +18,7 @@ BUILDERS = {
     "resnet": _narrow_resnet,
     "mobilenet_v2": lambda: models.mobilenet_v2(width_mult=0.25, num_classes=10),
     "mobilenet_v3": lambda: models.mobilenet_v3_small(width_mult=0.5, num_classes=10),
+    "vgg": lambda: nn.Sequential(*models.vgg.make_layers([8, "M", 8, 8, "M", 16, 16])),
     "swin": lambda: models.SwinTransformer([4, 4], 16, [2, 1], [2, 2], [4, 4], num_classes=10),
     "vit": lambda: models.VisionTransformer(SIDE, 16, 2, 2, 16, 32, num_classes=10),
     "timm_efficientnet": lambda: timm.create_model("test_efficientnet", num_classes=10),
@@ -34,7 +35,7 @@ def images(count=4):
     return torch.randn(count, 3, SIDE, SIDE)
 
 
-def settled(model):
+def settled(model, x=None):
     norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
     for norm in norms:
         norm.momentum = 1
@@ -42,7 +43,7 @@ def settled(model):
         norm.bias.data.uniform_(0, 1)
         norm.weight.data.uniform_(0.5, 1)
     with torch.no_grad():
-        model.train()(images(16))
+        model.train()(images(16) if x is None else x)
     for norm in norms:
         norm.momentum = 0.1
     return model.eval()

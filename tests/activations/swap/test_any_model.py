@@ -162,6 +162,38 @@ def test_a_checkpointed_call_of_a_shared_module_finds_its_own_layer(reentrant):
         torch.testing.assert_close(gradients(model, x), expected)
 
 
+class Auxiliary(Block):
+    """In training alone, it calls the shared ReLU on a side branch too."""
+
+    def __init__(self):
+        super().__init__()
+        self.side = nn.Conv2d(6, 6, 1)
+
+    def forward(self, x):
+        x = self.convs[1](self.relu(self.convs[0](x)))
+        self.extra = self.relu(self.side(x)) if self.training else None
+        return self.relu(x)
+
+
+def test_a_call_in_training_alone_takes_no_other_calls_layer():
+    model, x = swapped(Auxiliary()), images()
+    assert torch.equal(model.train()(x), model.eval()(x))
+    model.train()(x)
+    assert model.extra.min() == 0
+
+
+def test_a_replaced_convolution_keeps_its_site_and_an_unknown_call_is_refused():
+    model, x = swapped(Block()), images()
+    expected = model(x)
+    twin = nn.Conv2d(6, 6, 3, 2)
+    twin.load_state_dict(model.convs[1].state_dict())
+    model.convs[1] = nn.Sequential(twin)
+    assert torch.equal(model(x), expected)
+    model.wrap = lambda function, x: function(model.relu(x))
+    with pytest.raises(InputError, match="the example input did not reach"):
+        model.train()(x)
+
+
 def test_timms_gradient_checkpointing_gives_the_same_gradients():
     model, x = swapped(stock("timm_vit")).train(), images()
     expected = gradients(model, x)

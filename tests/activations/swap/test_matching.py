@@ -7,15 +7,18 @@ import torch
 from mmcv.cnn.bricks import HSwish, Swish
 from mmengine.model import ExponentialMovingAverage
 from scipy.optimize import minimize_scalar
+from timm.utils import ModelEmaV3
 from torch import nn
 
 from mmadashift import AdaShift, AdaShiftResNet, swap_activations
 from mmadashift.activations.schemes import SCHEMES
+from mmadashift.activations.sites.site import sites_in
 from mmadashift.errors import InputError
 
 from ...backbones.test_every_backbone import FAMILIES
 from ...tiny import BACKBONE, assert_same_weights
-from .models import distance, images, settled
+from ..layers import randomised
+from .models import BUILDERS, distance, images, settled, stock
 
 ADASHIFTS = [name for name in SCHEMES if name.startswith("adashift")]
 
@@ -41,10 +44,20 @@ def relu():
     return settled(AdaShiftResNet(**BACKBONE, act_cfg="relu"))
 
 
-@pytest.mark.parametrize("scale", [0.01, 1, 300])
-def test_relu_gets_the_strength_over_the_spread(scale):
-    layer, x = site(nn.ReLU(), scale, strength=3)
-    assert layer.sharpness.item() == pytest.approx(3 / x.std().item(), rel=1e-3)
+@pytest.mark.parametrize("gain", [0.01, 1, 300])
+@pytest.mark.parametrize("brightness", [0, 1, 255])
+def test_relu_gets_the_strength_over_the_spread_whatever_the_example(gain, brightness):
+    model = settled(nn.Sequential(nn.Conv2d(3, 6, 1), nn.BatchNorm2d(6), nn.ReLU()))
+    weight, bias = (each.data.mul_(gain) for each in model[1].parameters())
+    swap_activations(model, "adashift-b", brightness * torch.rand(2, 3, 16, 16), strength=3)
+    spread = (weight.square().mean() + bias.var(correction=0)).sqrt().item()
+    assert model[2].sharpness.item() == pytest.approx(3 / spread, rel=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "assumed"), [(0.01, 0.01), (1, 1), (300, 1)])
+def test_without_a_norm_an_example_can_only_make_a_gate_sharper(scale, assumed):
+    layer, _ = site(nn.ReLU(), scale, strength=3)
+    assert layer.sharpness.item() == pytest.approx(3 / assumed, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -123,18 +136,16 @@ def test_from_scratch_it_is_the_papers_layer():
     assert model.act1.shift.out_norm.weight.eq(1).all()
 
 
-def test_the_first_step_is_that_of_a_model_matched_earlier(relu):
-    waiting, x = started(relu, drop_path_rate=0.3).train(), images()
-    matched = copy.deepcopy(waiting)
-    torch.manual_seed(0)
-    matched(x)
-    matched.load_state_dict(waiting.state_dict() | sharpness_of(matched))
-    results = []
-    for model in (waiting, matched):
-        torch.manual_seed(0)
-        model(x)[-1].square().sum().backward()
-        results.append(model.state_dict() | {n: p.grad for n, p in model.named_parameters()})
-    assert_same_weights(*results)
+def test_a_match_changes_no_statistic_draws_no_number_and_needs_no_call(relu):
+    model = AdaShiftResNet(**BACKBONE, drop_path_rate=0.3)
+    random_state = torch.get_rng_state()
+    model.load_state_dict(relu.state_dict(), strict=False)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert all(module.training for module in model.modules())
+    assert_same_weights({k: model.state_dict()[k] for k in relu.state_dict()}, relu.state_dict())
+    matched = copy.deepcopy(sharpness_of(model))
+    model(255 * images())
+    assert_same_weights(sharpness_of(model), matched)
 
 
 def test_every_weight_gets_a_gradient_in_a_first_step_under_autocast(relu):
@@ -145,11 +156,68 @@ def test_every_weight_gets_a_gradient_in_a_first_step_under_autocast(relu):
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
-def test_a_model_saved_before_its_first_call_is_still_matched(relu):
-    waiting, x = started(relu), images()
-    with pytest.raises(InputError, match="Call it once on real images"):
-        waiting.layer1(torch.randn(1, 8, 4, 4))
-    assert torch.equal(started(waiting)(x)[-1], waiting(x)[-1])
+def test_format_3_saved_before_its_match_is_matched_now(relu):
+    weights = started(relu).state_dict()
+    weights |= {key: torch.zeros(()) for key in weights if key.endswith("sharpness")}
+    model, x = AdaShiftResNet(**BACKBONE).eval(), images()
+    model.load_state_dict(weights)
+    assert torch.equal(model(x)[-1], started(relu)(x)[-1])
+
+
+@pytest.mark.parametrize("name", ["resnet", "vgg"])
+@pytest.mark.parametrize("loads_later", [False, True])
+def test_bright_images_do_no_harm(name, loads_later):
+    original, x = stock(name), images()
+    model = BUILDERS[name]().eval() if loads_later else copy.deepcopy(original)
+    swap_activations(model, "adashift-b", 255 * torch.rand_like(x))
+    if loads_later:
+        model.load_state_dict(original.state_dict(), strict=False)
+    model(255 * torch.rand_like(x))
+    assert distance(model(x), original(x)) < 0.02
+
+
+def test_timms_average_keeps_the_answers():
+    original, x = stock("resnet"), images()
+    model = swap_activations(BUILDERS["resnet"](), "adashift-b", x).eval()
+    model.load_state_dict(original.state_dict(), strict=False)
+    average = ModelEmaV3(model)
+    for _ in range(3):
+        model(x)
+        average.update(model)
+    assert distance(average(x), original(x)) < 0.02
+
+
+@pytest.mark.parametrize("act_cfg", ["adashift-b", "adashift-ma", "adashift-hyb", "silu"])
+@pytest.mark.parametrize("via_file", [False, True])
+def test_a_state_dict_that_is_updated_with_relu_weights_is_matched(relu, act_cfg, via_file):
+    model, x = AdaShiftResNet(**BACKBONE, act_cfg=act_cfg).eval(), images()
+    state = model.state_dict()
+    state.update(relu.state_dict())
+    model.load_state_dict(copy.deepcopy(state) if via_file else state)
+    assert distance(model(x)[-1], relu(x)[-1]) < 0.02
+
+
+def test_trained_shifts_beside_other_weights_are_refused_but_an_edit_is_not(relu):
+    trained, x = started(relu, strength=2), images()
+    for each in sites_in(trained):
+        randomised(each.layer)
+    state, model = trained.state_dict(), AdaShiftResNet(**BACKBONE).eval()
+    with pytest.raises(InputError, match="saved beside other weights"):
+        model.load_state_dict(state | AdaShiftResNet(**BACKBONE, act_cfg="relu").state_dict())
+    # For BGR images, and averaged with a near copy.
+    state["conv1.weight"] = state["conv1.weight"].flip(1)
+    model.load_state_dict({key: (value + 1.00001 * value) / 2 for key, value in state.items()})
+    assert distance(model(x.flip(1))[-1], trained(x)[-1]) < 0.01
+
+
+def test_a_part_that_loads_alone_is_matched():
+    original, x = stock("resnet"), images()
+    model = swap_activations(copy.deepcopy(original), "adashift-b", x, strength=64)
+    for each in sites_in(model.layer2):
+        each.layer.set_curve()
+    assert distance(model(x), original(x)) > 0.02
+    model.layer2.load_state_dict(original.layer2.state_dict(), strict=False)
+    assert distance(model(x), original(x)) < 0.005
 
 
 def test_trained_weights_keep_their_sharpness_and_new_sites_alone_are_matched(relu):
@@ -184,7 +252,7 @@ def test_an_average_made_before_the_loading_gets_the_sharpness(update_buffers):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="needs today's compiler")
-def test_a_compiled_model_matches_at_its_first_call(relu):
+def test_a_matched_model_compiles_at_once(relu):
     x = images()
     torch.compiler.reset()
     compiled = torch.compile(started(relu), backend="eager")

@@ -4,7 +4,7 @@ from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
 from ...ops.branches import convolve
-from ..base import Activation
+from ..base import run_site
 
 
 class SitedConvModule(ConvModule):
@@ -18,12 +18,12 @@ class SitedConvModule(ConvModule):
         )
         if not (activate and self.with_activation):
             return branch.evaluate()
-        layer = self.activate
-        return layer(branch) if isinstance(layer, Activation) else layer(branch.evaluate())
+        return run_site(self.activate, branch)
 
 
-def fuse_norm(module: nn.Module) -> None:
-    """Does nothing to any other module, a subclass included."""
+def hand_over_norm(module: nn.Module) -> bool:
+    """Make a ConvModule a SitedConvModule. Returns False for any other, a subclass included."""
     if type(module) is ConvModule and module.order == ("conv", "norm", "act"):
         # The stock blocks take no other class for their parts.
         module.__class__ = SitedConvModule
+    return type(module) is SitedConvModule

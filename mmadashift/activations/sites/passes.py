@@ -9,18 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from ..adashift import MATCHED_KEYS, AdaShift
-
 
 @contextmanager
 def without_consequences(model: nn.Module) -> Iterator[None]:
-    """No gradient is recorded, and no running statistic or random generator moves."""
+    """Record no gradient inside, and put the running statistics and the generators back."""
     saved = [
         (module, name, buffer, buffer.clone())
         for module in model.modules()
         for name, buffer in module.named_buffers(recurse=False)
-        # A part with a matcher of its own may get its sharpness during the pass.
-        if not (isinstance(module, AdaShift) and name in MATCHED_KEYS)
     ]
     cards = sorted({p.device.index for p in model.parameters() if p.is_cuda})
     try:
@@ -36,6 +32,7 @@ def without_consequences(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put the model into evaluation mode for a while."""
     modes = {module: module.training for module in model.modules()}
     try:
         model.eval()
@@ -47,14 +44,14 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def draws_apart() -> Iterator[None]:
-    """Under one seed, the rest of the model then starts alike whatever the activation."""
+    """Draw from a generator of its own, so that no other weight depends on the activation."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(torch.randint(2**62, (), device="cpu")))
         yield
 
 
 def copy_of(inputs: Any) -> Any:
-    """Models write into what they are given."""
+    """Copy a model's arguments, since it may change them in place."""
     return tree_map(
         lambda leaf: leaf.detach().clone() if isinstance(leaf, Tensor) else copy.deepcopy(leaf),
         inputs,

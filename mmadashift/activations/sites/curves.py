@@ -1,20 +1,26 @@
 """Recognises an ordinary activation by what it computes, whichever library's class it is."""
 
 import copy
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..adashift import NO_CEILING, AdaShift
+from ..gates import GATES
+from ..record import RECORD_KEY
 
 _KNOWN = {
     kind.__name__: kind for kind in (nn.ReLU, nn.ReLU6, nn.SiLU, nn.GELU, nn.Mish, nn.Hardswish)
 }
 # Other classes that a checkpoint's record can name.
 _ALIASES = dict(Swish=nn.SiLU, HSwish=nn.Hardswish, LeakyReLU=nn.LeakyReLU)
+# By signature: the gates of the layers that have a sharpness and nothing else.
+_UNSHIFTED = {f"AdaShift({gate.__name__}, CG1)": gate for gate in GATES.values()} | dict(
+    SiLU=GATES["sigmoid"]
+)
 _FAR = 1000.0
 # The largest gap to x σ(kx) that is still a match. Mish is within it, and softplus is not.
 _IMITABLE_GAP = 0.2
@@ -48,10 +54,10 @@ class Curve(NamedTuple):
 
 
 def curve_of(module: nn.Module) -> Curve | None:
-    """None unless the module has no state, and is elementwise and not linear."""
-    if module.state_dict():
+    """The module's curve. None unless it has no state, and is elementwise and not linear."""
+    if module.state_dict(keep_vars=True).keys() - {RECORD_KEY}:
         return None
-    x = probe()
+    x = _grid()
     try:
         module = copy.deepcopy(module).eval()
         y, mirrored = (_evaluate(module, each) for each in (x, x.flip(0).roll(7)))
@@ -84,11 +90,27 @@ def curve_named(name: str) -> Curve | None:
     return None if kind is None else curve_of(kind())
 
 
+def recorded_curve(signature: str, entries: Mapping[str, Tensor]) -> Curve | None:
+    """The function of a checkpoint's layer without parameters, if we know it."""
+    if signature not in _UNSHIFTED or "sharpness" not in entries:
+        return curve_named(signature)
+    leak, ceiling = entries["bounds"].tolist() if "bounds" in entries else (0, NO_CEILING)
+    has_ramp, sharpness = bool(entries.get("ramp", 0) > 0.5), entries["sharpness"].item()
+    gate = nn.Hardsigmoid() if has_ramp else _UNSHIFTED[signature]()
+    function = partial(_gated, gate, sharpness, leak, ceiling)
+    name = signature if sharpness == 1 and not has_ramp else f"a matched {signature}"
+    return Curve(name, function, True, False, True, leak, ceiling, has_ramp)
+
+
+def _gated(gate: nn.Module, sharpness: float, leak: float, ceiling: float, x: Tensor) -> Tensor:
+    return (x * (leak + (1 - leak) * gate(sharpness * x))).clamp(max=ceiling)
+
+
 def starts_as(layer: nn.Module, curve: Curve, channels: int) -> bool:
     """Whether a new layer computes the curve already, as fractional ReLU does ReLU."""
     if getattr(layer, "needs_conv", False) or getattr(layer, "needs_shortcut", False):
         return False
-    x = probe().float()
+    x = _grid().float()
     with torch.no_grad():
         y = copy.deepcopy(layer).cpu().float().eval()(x.repeat(1, channels, 1, 1))
     return bool(((y - curve(x)).abs() <= 0.02 * x.abs() + 1e-4).all())
@@ -104,7 +126,7 @@ def fit_sharpness(gated: Callable[[Tensor], Tensor], target: Tensor) -> float:
     return float(f"{2**centre:.4g}")
 
 
-def probe() -> Tensor:
+def _grid() -> Tensor:
     return torch.linspace(-8, 8, 129, dtype=torch.float64, device="cpu")
 
 
