@@ -45,6 +45,13 @@ def test_activation_examples_do_what_the_page_says():
     names["custom"](torch.randn(2, 3, 64, 64))[-1].sum().backward()
     assert layer.shift.gain.grad.any()
 
+    leaky, relu = names["leaky"], mmadashift.AdaShiftResNet(18, "relu")
+    leaky.load_state_dict(relu.state_dict(), strict=False)
+    images = torch.randn(2, 3, 64, 64)
+    torch.testing.assert_close(leaky(images), relu(images))
+    leaky.act1.leak.data.uniform_()
+    torch.testing.assert_close(leaky.act1(x), torch.prelu(x, leaky.act1.leak))
+
 
 def test_backbone_examples_do_what_the_page_says():
     names = run_blocks("backbones.md")

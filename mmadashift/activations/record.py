@@ -32,7 +32,8 @@ class Record(NamedTuple):
     signature: str
     # The key of the weight before the layer.
     source: str | None = None
-    # The layer's type and options, and the shapes of the model's input, for `restore`.
+    # For `restore`: the layer's name as it was installed, its config, and the model's input.
+    path: str | None = None
     layer: dict[str, Any] | None = None
     inputs: Any = None
 
@@ -55,7 +56,7 @@ def read_records(weights: Mapping[str, Tensor]) -> dict[str, Record]:
             content = json.loads(bytes(value.float().round().int().tolist()))
             require_known_format(content["format"], "It")
             source = content.get("source") and resolve(owner, content["source"])
-            details = source, content.get("layer"), content.get("inputs")
+            details = source, content.get("path"), content.get("layer"), content.get("inputs")
             for site, signature in content["sites"].items():
                 record = Record(content["format"], signature, *details)
                 records[owner + dot + site if site else owner] = record

@@ -12,7 +12,15 @@ from torch import nn
 from ..activations.act_cfg import ActConfig, build_activation
 from ..activations.base import Activation, Foreign
 from ..activations.gates import GATES
-from ..activations.record import ANY_CURVE, Record, Weights, signature_of, without_prefix
+from ..activations.record import (
+    ANY_CURVE,
+    Record,
+    Weights,
+    read_records,
+    signature_of,
+    with_prefix,
+    without_prefix,
+)
 from ..activations.schemes import SCHEMES, LayerConfig
 from ..activations.shifts import Shift
 from ..activations.sites.probes import Probe, image_probes
@@ -45,6 +53,12 @@ def restore(
         raise InputError("The model has our activations already. Call its load_state_dict.")
     own = stock_model.state_dict(keep_vars=True)
     state = _under_own_names(_read(weights), own)
+    if (
+        hasattr(stock_model, "from_pretrained")
+        and _is_folder(weights)
+        and own.keys() - state.keys()
+    ):
+        state = _as_transformers_reads(type(stock_model), weights, state)
     records = {n: r for n, r in records_with_sources(state).items() if not n.endswith(ANY_CURVE)}
     if not records:
         raise InputError(
@@ -81,13 +95,26 @@ def _read(weights: Any) -> Weights:
     from .reading import read_checkpoint
 
     files: list[Any] = [weights]
-    if (folder := Path(weights).expanduser()).is_dir():
+    if _is_folder(weights):
+        folder = Path(weights).expanduser()
         # A large model is saved in several parts.
         patterns = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model*.bin")
         files = next(filter(None, (sorted(folder.glob(each)) for each in patterns)), [])
         if not files:
             raise InputError(f"{weights} has no model.safetensors and no pytorch_model.bin.")
     return {k: v for file in files for k, v in read_checkpoint(str(file))["state_dict"].items()}
+
+
+def _is_folder(weights: Any) -> bool:
+    return not isinstance(weights, Mapping) and Path(weights).expanduser().is_dir()
+
+
+def _as_transformers_reads(kind: Any, folder: Any, state: Weights) -> Weights:
+    """Give a folder's weights the model's keys. transformers 5 saves under its older names."""
+    renamed = dict(kind.from_pretrained(Path(folder).expanduser()).state_dict())
+    for name, record in read_records(state).items():
+        renamed |= with_prefix(without_prefix(state, f"{name}."), f"{record.path or name}.")
+    return renamed
 
 
 def _under_own_names(state: Weights, own: Weights) -> Weights:

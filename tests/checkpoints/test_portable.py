@@ -125,6 +125,16 @@ def test_restore_takes_any_scheme_from_any_source(scheme, kind):
     assert torch.equal(restore(Block().eval(), kind)(x), model(x))
 
 
+def test_restore_takes_a_folder_that_transformers_wrote_under_other_keys():
+    transformers = pytest.importorskip("transformers")
+    sizes = dict(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=16)
+    config = transformers.ViTConfig(image_size=64, **sizes)
+    model, x = swapped(transformers.ViTForImageClassification(config)).eval(), images()
+    model.save_pretrained("saved")
+    twin = restore(transformers.ViTForImageClassification(config).eval(), "saved")
+    assert torch.equal(twin(x).logits, model(x).logits)
+
+
 def test_restore_knows_the_models_arguments():
     class Conditioned(Block):
         def forward(self, *, pixels, ids, factor):

@@ -54,7 +54,7 @@ def _save_record(layer: nn.Module, weights: Weights, prefix: str, metadata: Any)
     if not _keeps_vars(weights):
         site: Site = vars(layer)[ATTRIBUTE]
         source = site.source and relative(site.path, site.source)
-        details = dict(source=source, layer=site.config, inputs=site.inputs)
+        details = dict(source=source, path=site.path, layer=site.config, inputs=site.inputs)
         weights[prefix + RECORD_KEY] = write_record({"": signature_of(layer)}, **details)
 
 

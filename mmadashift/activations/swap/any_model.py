@@ -84,7 +84,9 @@ def _run(model: nn.Module, example: Any) -> Any:
 
 
 def _describe_change(model: nn.Module, example: Any, before: Any) -> str:
-    """Say how far the swap has moved the outputs, unless it has changed their shapes."""
+    """Say how far the swap has moved the outputs, unless they are choices such as boxes."""
+    if any(isinstance(y, Tensor) and not y.is_floating_point() for y in tree_flatten(before)[0]):
+        return ""
     with evaluating(model), without_consequences(model), running_on(None):
         old, new = _floats_in(before), _floats_in(_run(model, example))
     if not old or [y.shape for y in old] != [y.shape for y in new]:
