@@ -29,6 +29,15 @@ Models:
     Input: 224x224
     Parameters: 23557570
     FLOPs: 4109582272
+- Name: classifier_adashift_b_small
+  In Collection: mmadashift
+  Config: configs/classifier_adashift_b_small.py
+  Metadata:
+    Task: Image Classification
+    Training Data: Your own
+    Input: 224x224
+    Parameters: 11185346
+    FLOPs: 1818574400
 - Name: retinanet_adashift_b_paper
   In Collection: mmadashift
   Config: configs/coco/retinanet_adashift_b_paper.py
@@ -47,6 +56,24 @@ Models:
     Input: 128x128
     Parameters: 782117
     FLOPs: 62631184
+- Name: detector_adashift_b
+  In Collection: mmadashift
+  Config: configs/detector_adashift_b.py
+  Metadata:
+    Task: Object Detection
+    Training Data: Your own
+    Input: 640x640
+    Parameters: 36147501
+    FLOPs: 81566987520
+- Name: detector_adashift_b_small
+  In Collection: mmadashift
+  Config: configs/detector_adashift_b_small.py
+  Metadata:
+    Task: Object Detection
+    Training Data: Your own
+    Input: 320x320
+    Parameters: 12258189
+    FLOPs: 4722867520
 - Name: camvid_adashift_b
   In Collection: mmadashift
   Config: configs/examples/camvid_adashift_b.py
@@ -191,3 +218,12 @@ Models:
     Input: 512x512
     Parameters: 24801730
     FLOPs: 27872705472
+- Name: segmenter_adashift_b_small
+  In Collection: mmadashift
+  Config: configs/segmenter_adashift_b_small.py
+  Metadata:
+    Task: Semantic Segmentation
+    Training Data: Your own
+    Input: 256x256
+    Parameters: 11374274
+    FLOPs: 2718469184

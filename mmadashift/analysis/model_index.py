@@ -14,6 +14,9 @@ from .model_cost import count_cost
 
 # By a word in the config's name: the data set, and the height and width to count at.
 _DATA = dict(
+    detector_adashift_b_small=("Your own", 320, 320),
+    detector=("Your own", 640, 640),
+    segmenter_adashift_b_small=("Your own", 256, 256),
     segmenter=("Your own", 512, 512),
     classifier=("Your own", 224, 224),
     person=("COCO", 192, 256),

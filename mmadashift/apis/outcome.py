@@ -9,6 +9,7 @@ from ..engine.curves import read_curves
 from ..engine.hooks.checkpoint import best_metric, checkpoint_hook
 from ..engine.hooks.curves import CurveHook
 from ..engine.runner import AdaShiftRunner
+from ..tasks import task_of
 
 
 class Outcome(NamedTuple):
@@ -27,9 +28,15 @@ def outcome_of(runner: AdaShiftRunner) -> Outcome:
         file = best[1]
         lines.append(f"Best {name}: {best[0]:.4g}, in {_short(file)}")
         if not best[0]:
+            cause = task_of(runner.cfg).warn_of_data(
+                runner.cfg, members(runner.train_dataloader.dataset)[0]
+            )
             lines.append(
                 f"The model scored 0 in every validation, after {runner.iter:,} steps in all. "
-                "Look at the labels with check-data, and train for longer with --epochs."
+                + (
+                    cause
+                    or "Look at the labels with check-data, and train for longer with --epochs."
+                )
             )
     elif file:
         lines.append(f"Last checkpoint: {_short(file)}")

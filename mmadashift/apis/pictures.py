@@ -57,7 +57,11 @@ class PictureHook(Hook):
     def before_test(self, runner: Runner) -> None:
         if get_world_size() > 1 and get_rank() == 0:
             runner.logger.warning("Only the images of rank 0 are drawn.")
-        self.legend = Legend(runner.test_dataloader.dataset.metainfo)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        # It has the threshold, and the data set has the classes.
+        trained = checkpoint["meta"].get("dataset_meta") or {}
+        self.legend = Legend({**trained, **runner.test_dataloader.dataset.metainfo})
 
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()

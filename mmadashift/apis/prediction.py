@@ -1,6 +1,7 @@
 """Runs a trained model of any task on images, in batches."""
 
 import logging
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -25,6 +26,9 @@ from ..tasks.results.base import Result
 from ..tasks.results.legend import Legend
 from .images import ImageLike, pixels_of
 from .trained_model import TrainedModel
+
+# An input of up to so many pixels is never shrunk, however many classes the model has.
+_USUAL_INPUT = 2048 * 640
 
 logger = logging.getLogger("mmadashift")
 
@@ -69,32 +73,42 @@ class Predictor:
     def _job_for(self, image: ImageLike, batch_size: int | None) -> Job:
         try:
             rgb, path = pixels_of(image, getattr(self._loader, "pixel_range", None))
-            working = self._within_limit(rgb, path)
-            packed = self._packed(rgb, working, path)
+            packed = self._packed(rgb, path)
         except InputError as error:
             return Job(None, outcome=error)
-        shapes, fitting = batching_of(
-            self.model, packed["inputs"], working.shape, self._most_pixels
-        )
+        if self._most_pixels:
+            self._bound_memory(packed, path)
+        answered = packed["data_samples"].get("ori_shape", rgb.shape)
+        shapes, fitting = batching_of(self.model, packed["inputs"], answered, self._most_pixels)
         return Job(_Input(rgb, path, packed), shapes, batch_size or fitting, rgb.size // 3)
 
-    def _packed(self, rgb: NDArray[np.uint8], working: NDArray[np.uint8], path: Path | None) -> Any:
+    def _packed(self, rgb: NDArray[np.uint8], path: Path | None) -> Any:
         try:
-            return self._after_loading(self._load(working, path if working is rgb else None))
+            return self._after_loading(self._load(rgb, path))
         except Exception as error:  # Each step has its own way to refuse a size.
             raise _refusal(rgb, path, error) from error
 
-    def _within_limit(self, rgb: NDArray[np.uint8], path: Path | None) -> NDArray[np.uint8]:
-        if not self._most_pixels or (share := 3 * self._most_pixels / rgb.size) >= 1:
-            return rgb
-        small = mmcv.imrescale(rgb, share**0.5, interpolation="area")
-        if rgb.shape not in self._shrunk_sizes:
-            self._shrunk_sizes.add(rgb.shape)
-            logger.info(
-                f"{path or 'An image'} is processed at {small.shape[1]}×{small.shape[0]}, like any "
-                "other of its size, and the result is enlarged."
-            )
-        return small
+    def _bound_memory(self, packed: dict[str, Any], path: Path | None) -> None:
+        """Shrink an input that the pipeline has left too large, and ask for a small answer."""
+        sample, size, limit = (
+            packed["data_samples"],
+            packed["inputs"].shape[1:],
+            self._most_pixels or 0,
+        )
+        if (share := max(limit, _USUAL_INPUT) / size.numel()) < 1:
+            pixels = packed["inputs"].permute(1, 2, 0).numpy()
+            small = mmcv.imrescale(pixels, share**0.5, interpolation="area")
+            packed["inputs"] = torch.from_numpy(np.atleast_3d(small)).permute(2, 0, 1)
+            _rescale(sample, "img_shape", np.divide(small.shape[:2], size), 1)
+            if size not in self._shrunk_sizes:
+                self._shrunk_sizes.add(size)
+                logger.info(
+                    f"{path or 'An image'} is processed at {small.shape[1]}×{small.shape[0]}, like "
+                    "any other of its size, and the result is enlarged."
+                )
+        if math.prod(original := sample.ori_shape[:2]) > limit:
+            answered = self.task.small_answer(packed["inputs"].shape[1:], original, limit)
+            _rescale(sample, "ori_shape", np.divide(answered, original), -1)
 
     def _load(self, rgb: NDArray[np.uint8], path: Path | None) -> dict[str, Any]:
         loader = self._loader
@@ -125,6 +139,7 @@ class Predictor:
                 job.outcome.__cause__ = error
             return
         for job, (image, path, _), sample in zip(jobs, inputs, samples, strict=True):
+            self.task.enlarge(self.model, sample, image.shape[:2])
             # The packed sample holds the logits or the masks.
             job.content, job.outcome = (
                 None,
@@ -137,6 +152,13 @@ def prediction_steps(trained: TrainedModel) -> list[Any]:
     if not (datasets := dataset_configs(trained.cfg, "test")):
         raise InputError(f"{trained.cfg.filename} has no test_dataloader to take a pipeline from.")
     return [step for step in datasets[0].pipeline if not type_name(step).endswith("Annotations")]
+
+
+def _rescale(sample: Any, key: str, factors: NDArray[Any], power: int) -> None:
+    """Multiply a sample's height and width under `key`, and keep its scale_factor true."""
+    shape = tuple(np.rint(np.multiply(sample.get(key)[:2], factors)).astype(int).tolist())
+    scale = np.multiply(sample.get("scale_factor", (1, 1)), factors[::-1] ** power)
+    sample.set_metainfo({key: shape, "scale_factor": tuple(scale.tolist())})
 
 
 def _refusal(rgb: NDArray[np.uint8], path: Path | None, error: Exception) -> InputError:

@@ -42,7 +42,7 @@ def require_free_names(inputs: Sequence[Input], task: Task) -> None:
 
 
 def write_results(
-    model: Model, inputs: Sequence[Input], score_thr: float, batch_size: int | None
+    model: Model, inputs: Sequence[Input], score_thr: float | None, batch_size: int | None
 ) -> Iterator[Written | InputError]:
     """One outcome for each input. A file that cannot be written ends it all."""
     images = [each for each in inputs if not each.is_video]
@@ -59,7 +59,7 @@ def write_results(
 
 
 def _write_image(
-    result: Result | InputError, given: Input, score_thr: float
+    result: Result | InputError, given: Input, score_thr: float | None
 ) -> Written | InputError:
     if isinstance(result, InputError):
         return result
@@ -68,7 +68,9 @@ def _write_image(
     return Written(given, result.summary(score_thr))
 
 
-def _write_video(model: Model, given: Input, score_thr: float, batch_size: int | None) -> Written:
+def _write_video(
+    model: Model, given: Input, score_thr: float | None, batch_size: int | None
+) -> Written:
     video = Video(given.file)
     outcomes = model.attempts(video.frames(), batch_size=batch_size)
     shown = progress(outcomes, given.file.name, total=video.stated_frames or None, unit="frame")

@@ -14,6 +14,7 @@ from ..activations.record import require_known_format
 from ..errors import InputError
 from .migration import migrate
 from .plain import allowing_containers
+from .zoo import find_model, library_of
 
 
 def require_source(source: str | None, advice: str = "") -> str:
@@ -24,7 +25,9 @@ def require_source(source: str | None, advice: str = "") -> str:
             "and pass its checkpoint with --pretrained PATH, or use "
             "configs/retinanet_adashift_b.py, which starts from public ReLU weights."
         )
-    if "://" not in str(source) and not Path(source).expanduser().is_file():
+    if library_of(source):
+        find_model(source)
+    elif "://" not in str(source) and not Path(source).expanduser().is_file():
         raise InputError(f"There is no checkpoint file at {source}\n{advice}".strip())
     return str(source)
 

@@ -1,4 +1,4 @@
-"""Checkpoint sources that mmengine lacks: Hugging Face and safetensors files.
+"""Checkpoint sources that mmengine lacks: Hugging Face, safetensors files and the zoo's names.
 
 Their packages are imported on use, since an install with --no-deps may not have them.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 from .hub import download_from_hub
 from .safetensors_files import read_safetensors
+from .zoo import LIBRARIES, load_from_zoo
 
 
 def load_from_safetensors(path: str, map_location: Any = None) -> dict[str, Any]:
@@ -40,5 +41,6 @@ def load_from_huggingface(source: str, map_location: Any = None) -> Any:
 LOADERS = {
     r"https?://[^?]*\.safetensors(\?|$)": load_from_safetensors_url,
     "hf://": load_from_huggingface,
+    **{f"{library}::": load_from_zoo for library in LIBRARIES},
     r".*\.safetensors$": load_from_safetensors,
 }

@@ -16,7 +16,6 @@ from ..config.options import Purpose
 from ..config.reading import names_a_config
 from ..engine.terminal import say
 from ..errors import InputError
-from ..tasks.results.base import DEFAULT_SCORE_THR
 from .arguments import (
     add_checkpoint_argument,
     add_config_arguments,
@@ -42,8 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--score-thr",
         type=score,
-        default=DEFAULT_SCORE_THR,
-        help="draw the boxes with at least this score (default: %(default)s); the JSON has all",
+        help="draw boxes from this score on (default: the checkpoint's); the JSON has all",
     )
     add("--batch-size", type=positive_integer, help="default: up to 16, by the images' size")
 

@@ -20,7 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split", choices=("val", "test"), help="of your own folder (default: val, or else test)"
     )
-    parser.add_argument("--out", metavar="FILE.pkl", help="save the raw predictions")
+    parser.add_argument(
+        "--out", metavar="FILE", help="save the raw predictions as .pkl, or COCO's results as .json"
+    )
+    parser.add_argument("--no-report", action="store_true", help="write no report of the mistakes")
     parser.add_argument("--show-dir", type=Path, help="save a picture of each result here")
     parser.add_argument("--show", action="store_true", help="show each result in a window")
     parser.add_argument("--wait-time", type=float, default=2, help="seconds to show each result")
@@ -28,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out and not args.out.endswith((".pkl", ".pickle")):
-        raise InputError(f"--out must name a .pkl file, got {args.out}")
+    if args.out and not args.out.endswith((".pkl", ".pickle", ".json")):
+        raise InputError(f"--out must name a .pkl or a .json file, got {args.out}")
     if args.out:
         require_replaceable(Path(args.out))
     join_launcher(args)
@@ -39,6 +42,6 @@ def run(args: argparse.Namespace) -> None:
         pictures = None
         if args.show or args.show_dir:
             pictures = PictureHook(prepared.task, args.show_dir, args.show, args.wait_time)
-        evaluate(prepared, args.out, pictures, args.verbose)
+        evaluate(prepared, args.out, pictures, args.verbose, not args.no_report)
     for written in filter(None, (args.out, args.show_dir)) if is_main_process() else ():
         print(f"Wrote {written}")

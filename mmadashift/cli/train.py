@@ -31,13 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="scale the learning rate to the batch size (already on in the shipped configs)",
     )
     parser.add_argument("--no-validate", action="store_true", help="skip validation")
+    parser.add_argument("--no-report", action="store_true", help="write no report of the mistakes")
 
 
 def run(args: argparse.Namespace) -> None:
     join_launcher(args)
     with prepared_for(Purpose.TRAIN, args) as prepared:
         try:
-            runner = train(prepared, args.verbose)
+            runner = train(prepared, args.verbose, not args.no_report)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(_how_to_resume(args, Path(prepared.cfg.work_dir))) from None
     if isinstance(runner, AdaShiftRunner) and is_main_process():

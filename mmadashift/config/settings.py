@@ -1,22 +1,23 @@
 """Applies --epochs, --batch-size, --lr, --seed, --image-size and --no-graphs."""
 
 import math
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.registry import DATASETS
 
-from ..config_parts import SPLITS, dicts_in
+from ..config_parts import SPLITS, dataset_configs, dicts_in, folder_readers
+from ..datasets.splitting import settle_splits
 from ..engine.rates import peak_rate, with_scaled_rates
 from ..errors import InputError
-from ..shipped import shipped_root
 from ..tasks.base import Task
+from .inheritance import bases_of_users, is_published, user_sets
 from .notes import note, remember
 from .options import Options, Purpose
-from .reading import names_a_config, read_config
 from .start import Start
 
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 300
 _LENGTHS = ("max_epochs", "max_iters")
 # Options of hooks that are a number of epochs.
 _EPOCH_OPTIONS = ("switch_epoch", "num_last_epochs")
@@ -35,8 +36,31 @@ def apply_settings(cfg: Config, options: Options) -> None:
         _set_rate(cfg, options.lr, options.auto_scale_lr)
 
 
+def fit_length_to_data(cfg: Config, options: Options, written: Config, start: Start) -> None:
+    """Apply the config's `epochs_by_data`, unless the user has chosen a length."""
+    rule = cfg.pop("epochs_by_data", None)
+    if not (rule and options.purpose.trains and folder_readers(cfg, ["train"])):
+        return
+    if options.epochs or user_sets(written, options, "max_epochs") or "max_iters" in cfg.train_cfg:
+        return
+    if not (epochs := start.chosen.get("epochs")):
+        reader = dataset_configs(cfg, "train")[0]
+        folder = DATASETS.get(reader.type).read_folder(reader.data_root)
+        images = len(settle_splits(folder, reader.get("held_out"), False).of("train"))
+        epochs = round(rule["epochs"] * math.sqrt(rule["images"] / max(images, 1)))
+        epochs = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+        note(
+            cfg,
+            f"For {images:,} training images the run takes {epochs} epochs. --epochs changes that.",
+        )
+    if not user_sets(written, options, "val_interval"):
+        cfg.train_cfg.val_interval = math.ceil(epochs / _FEWEST_EPOCHS)
+    cfg.train_cfg.max_epochs = epochs
+    remember(cfg, epochs=epochs)
+
+
 def set_image_size(cfg: Config, options: Options, task: Task, start: Start) -> None:
-    """A trained model keeps the size of its run."""
+    """Apply --image-size. A trained model keeps the size of its run."""
     size = options.image_size or start.chosen.get("image_size")
     # A checkpoint's own config has been resized already.
     if size and (options.image_size or size != cfg.get("chosen", {}).get("image_size")):
@@ -51,7 +75,7 @@ def recipe_length(cfg: Config) -> dict[str, int] | None:
     """
     if "recipe_length" in cfg:
         return cfg.recipe_length
-    for inherited in _bases_of_users(cfg):
+    for inherited in bases_of_users(cfg):
         if inherited.get("param_scheduler") == cfg.get("param_scheduler") and _length_of(inherited):
             return recipe_length(inherited)
     return _length_of(cfg)
@@ -89,14 +113,13 @@ def set_speed(cfg: Config, options: Options, written: Config) -> None:
     if options.purpose in (Purpose.BUILD, Purpose.PREDICT) or "fit_workers" in cfg:
         return
     is_given = any("num_workers" in str(each) for each in options.cfg_options.items())
-    # A config may also come from a checkpoint.
-    if is_given or (names_a_config(written.filename or "") and _has_own_workers(written)):
+    if is_given or _has_own_workers(written):
         cfg.fit_workers = False
 
 
 def _has_own_workers(cfg: Config) -> bool:
     """Whether a user's config, or one of theirs that it inherits, sets a number of workers."""
-    bases = list(_bases_of_users(cfg))
+    bases = list(bases_of_users(cfg))
     inherited = {each for base in bases for each in _workers_of(base)}
     is_own = bool(bases) and not _workers_of(cfg) <= inherited
     return is_own or any(map(_has_own_workers, bases))
@@ -107,22 +130,6 @@ def _workers_of(cfg: Config) -> set[tuple[str, int]]:
     return {
         (s, each.get("num_workers", 0)) for s, each in loaders.items() if isinstance(each, dict)
     }
-
-
-def _bases_of_users(cfg: Config) -> Iterator[Config]:
-    """The configs that a user's config inherits. A published one counts as having none."""
-    for base in () if is_published(cfg.filename) else Config._get_base_files(cfg.filename):
-        yield read_config(base if "::" in base else str(Path(cfg.filename).parent / base))
-
-
-def is_published(filename: str | None) -> bool:
-    """Ours and the libraries' are recipes, whose schedules suit their own lengths."""
-    path = Path(filename or "").resolve()
-    return (
-        not path.is_file()
-        or ".mim" in path.parts
-        or path.is_relative_to(shipped_root().resolve() / "configs")
-    )
 
 
 def _length_of(cfg: Config) -> dict[str, int] | None:

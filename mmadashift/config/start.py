@@ -1,5 +1,6 @@
 """Decides which weights a run starts from, and fits the config to them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +20,12 @@ from ..checkpoints.loading import (
 )
 from ..checkpoints.reading import read_checkpoint, require_source
 from ..checkpoints.work_dir import resume_point
+from ..checkpoints.zoo import library_of
 from ..errors import InputError
+from ..tasks.base import Task
 from .frozen_stages import adapt_to_start, adapt_to_trained
+from .inheritance import user_sets
+from .notes import note
 from .options import Options, Purpose
 
 
@@ -50,7 +55,7 @@ class Start:
         return self.checkpoint["state_dict"] if self.source else {}
 
 
-def choose_start(cfg: Config, options: Options, opened: Start | None) -> Start:
+def choose_start(cfg: Config, options: Options, task: Task, opened: Start | None) -> Start:
     """The first of these that is given: a trained checkpoint, the one to resume from, `load_from`,
     --pretrained and the backbone's `init_cfg`. It is written into the config.
     """
@@ -66,7 +71,10 @@ def choose_start(cfg: Config, options: Options, opened: Start | None) -> Start:
                 f"load_from={cfg.load_from} would replace the --pretrained weights. "
                 "Drop --pretrained, or add --cfg-options load_from=None."
             )
-        set_pretrained(cfg, options.pretrained)
+        if library_of(options.pretrained) != task.scope:
+            set_pretrained(cfg, options.pretrained)
+        elif not cfg.resume:
+            cfg.load_from = options.pretrained
     if cfg.load_from:
         return Start(require_source(cfg.load_from), is_trained=cfg.resume)
     if step := pretrained_step(cfg.model.get("backbone", {})):
@@ -82,8 +90,28 @@ def fit_backbone(cfg: Config, options: Options, start: Start, has_new_activation
     elif options.purpose.trains:
         if has_new_activation:
             adapt_to_start(cfg, start.weights)
-        if options.pretrained and not has_our_backbone(cfg.model):
+        if options.pretrained and not cfg.load_from and not has_our_backbone(cfg.model):
             _fit_stock_backbone(cfg, start)
+
+
+def keep_trained_answers(
+    cfg: Config, options: Options, written: Config, row: Mapping[str, Any], start: Start
+) -> None:
+    """Drop a recipe's soft match where the head is trained too, which it would spoil."""
+    backbone = cfg.model.get("backbone") or {}
+    if start.is_trained or not (cfg.get("load_from") and backbone.get("strength")):
+        return
+    if user_sets(written, options, "strength") or "model.backbone.strength" in row.get(
+        "options", {}
+    ):
+        return
+    heads = tuple(f"{name}." for name in cfg.model if name.endswith("head"))
+    if any(key.startswith(heads) for key in start.weights):
+        backbone["strength"] = None
+        note(
+            cfg,
+            "The whole model is trained, so it is matched at the strength that keeps its answers.",
+        )
 
 
 def set_pretrained(cfg: Config, source: str) -> None:

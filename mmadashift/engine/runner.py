@@ -27,6 +27,7 @@ from torch.utils.data import DataLoader
 
 from ..activations.record import FORMAT_VERSION
 from ..activations.sites.site import sites_in
+from ..checkpoints.class_rows import keep_known_classes
 from ..checkpoints.loading import as_whole_model, backbone_of, load_model, pretrained_step
 from ..checkpoints.lock import sole_run_in
 from ..checkpoints.reading import read_checkpoint
@@ -38,6 +39,7 @@ from ..datasets.quick_transforms import speed_up
 from ..datasets.run_split import image_paths, split_record, without_images
 from ..datasets.stand_ins import use_checked_types
 from ..description.checking import check
+from ..description.reading import saved_classes
 from ..description.writing import describe
 from ..errors import InputError
 from ..files import free_name, replacing, write_text
@@ -242,9 +244,11 @@ class AdaShiftRunner(Runner):
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         stretch = self.resumption.stretch if self.resumption else 1
-        return super().build_param_scheduler(
-            schedule_for(self, scheduler, self._rate_factor, stretch)
-        )
+        fitted = schedule_for(self, scheduler, self._rate_factor, stretch)
+        if scheduler == self.cfg.get("param_scheduler"):
+            # For the reader of the saved config. A run from that file derives it again.
+            self.cfg.param_scheduler_as_run = copy.deepcopy(fitted)
+        return super().build_param_scheduler(fitted)
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
         if isinstance(hook, dict) and type_name(hook) in _OUR_HOOKS:
@@ -393,13 +397,19 @@ class AdaShiftRunner(Runner):
         # On resume mmengine would run this text as Python.
         checkpoint["meta"].pop("config", None)
         checkpoint["state_dict"] = as_whole_model(self._bare_model(), checkpoint["state_dict"])
+        trained = strict or not self._starts_training
+        if not trained:
+            meta = checkpoint["meta"]
+            # The zoo's older files have CLASSES.
+            known = saved_classes(meta) or meta.get("CLASSES") or ()
+            wanted = getattr(self.train_dataloader.dataset, "metainfo", {}).get("classes") or ()
+            keep_known_classes(self._bare_model(), checkpoint["state_dict"], known, wanted)
         # A hook that loads the weights into a copy of the model would log the match twice.
         logger.addFilter(is_warning := lambda record: record.levelno > logging.INFO)
         try:
             self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         finally:
             logger.removeFilter(is_warning)
-        trained = strict or not self._starts_training
         load_model(self._bare_model(), checkpoint["state_dict"], filename, trained=trained)
         if self._resume and self._repeatability:
             self._repeatability.restore_state(self, checkpoint["meta"].get("mmadashift", {}))

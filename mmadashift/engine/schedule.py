@@ -1,5 +1,6 @@
 """Fits a recipe's warm-up and decay to the length that a run really has."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,10 @@ _TIMES = ("begin", "end", "T_max", "step_size", "total_steps", "milestones", "pe
 # These have no end to reach.
 _TIMELESS = ("Exponential", "ReduceOnPlateau")
 _LONGEST_WARM_UP = 0.1
+# A faster rise has ended in NaN. A run of fewer steps stays below its peak rate.
+_SHORTEST_WARM_UP = 50
+
+logger = logging.getLogger("mmadashift")
 
 
 def schedule_for(runner: Runner, written: Any, rate_factor: float, stretch: float) -> Any:
@@ -40,6 +45,13 @@ def schedule_for(runner: Runner, written: Any, rate_factor: float, stretch: floa
         runner.logger.info(
             f"The schedule is fitted to this run's {runner.max_iters:,} steps: {fitted}"
         )
+    for before, now in zip(listed, fitted, strict=False):
+        if (
+            _is_warm_up_in_steps(before)
+            and _is_warm_up_in_steps(now)
+            and now["end"] != before["end"]
+        ):
+            logger.info(f"The warm-up takes {now['end']:,} steps in place of {before['end']:,}.")
     return fitted
 
 
@@ -55,14 +67,15 @@ def fit_schedule(
         ]
     # A number of steps was chosen for the recipe's data set, and may outlast a run on a small one.
     pairs = zip(schedulers, fitted, strict=True)
-    for warm_up in [now for before, now in pairs if _is_warm_up_in_steps(before)]:
-        if (old := warm_up["end"]) > (new := int(_LONGEST_WARM_UP * steps)):
+    for written, warm_up in [pair for pair in pairs if _is_warm_up_in_steps(pair[0])]:
+        old, shortest = warm_up["end"], min(written["end"], _SHORTEST_WARM_UP)
+        if old != (new := max(min(old, int(_LONGEST_WARM_UP * steps)), shortest)):
             warm_up["end"] = new
             for later in fitted:
                 if later.get("begin") == old and not later.get("by_epoch", True):
                     later["begin"] = new
                     if later.get("T_max"):
-                        later["T_max"] += old - new
+                        later["T_max"] = max(later["T_max"] + old - new, 1)
     # A ramp of one step would never leave its first factor.
     return [each for each in fitted if each in schedulers or _span(each, steps) > 1]
 

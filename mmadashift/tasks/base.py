@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +13,8 @@ from torch import Tensor
 
 from ..config_parts import dicts_in, type_name
 from .batched import BatchedLoss
+from .reports.figures import Tally
+from .reports.observations import Observation
 from .results.base import Result
 from .results.legend import Legend
 
@@ -60,6 +62,9 @@ class Task(ABC):
     fewest_classes = 2
     # Whether its heads never have more outputs than the data has classes.
     always_fits_head = False
+    # The score that a report computes by itself, and whether a threshold chooses the answers.
+    report_score: str
+    has_threshold = False
     # How the names end of the files that a saved result has beside its JSON.
     further_files: tuple[str, ...] = ()
 
@@ -127,7 +132,19 @@ class Task(ABC):
         return
 
     def most_pixels(self, model: Any) -> int | None:
-        """Of an image that the model answers for pixel by pixel. A larger one is shrunk first."""
+        """The most that a model which answers pixel by pixel is given, or asked for, at once."""
+        return None
+
+    def small_answer(self, given: Sequence[int], wanted: Sequence[int], most: int) -> Sequence[int]:
+        """The size to ask the model for, where its input's is `given` and `wanted` is too large."""
+        return [max(int(side * (most / (wanted[0] * wanted[1])) ** 0.5), 1) for side in wanted]
+
+    def enlarge(self, model: Any, sample: Any, size: tuple[int, ...]) -> None:
+        """Bring a prediction of a `small_answer` to the image's size, unless its result does so."""
+        return
+
+    def warn_of_data(self, cfg: Config, dataset: Any) -> str | None:
+        """Say why a built training set will not work with the config, if that can be seen."""
         return None
 
     @abstractmethod
@@ -166,6 +183,19 @@ class Task(ABC):
         self, sample: Any, image: np.ndarray, legend: Legend, score_thr: float | None = None
     ) -> Result:
         """From the model's prediction for `image`, which is RGB, or for a smaller copy of it."""
+
+    @abstractmethod
+    def observe(
+        self, sample: Any, instances: Callable[[], Mapping[str, Any]]
+    ) -> Observation | None:
+        """A prediction beside its labels, or None if it is of a kind that no report covers.
+
+        `instances` gives each image's objects by its path.
+        """
+
+    @abstractmethod
+    def score_of(self, tally: Tally) -> float:
+        """The `report_score`, from 0 to 1."""
 
     @abstractmethod
     def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:

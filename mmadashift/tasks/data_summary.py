@@ -41,6 +41,8 @@ def describe_data(task: Task, cfg: Config, datasets: Mapping[str, Any]) -> str:
             summary += f"\nWARNING: {finding}"
     if (trained := counts.get("train")) is None:
         return summary
+    if warning := task.warn_of_data(cfg, first):
+        summary += f"\nWARNING: {warning}"
     if absent := [name for label, name in enumerate(classes) if not trained[label]]:
         names = abridge(absent, 20)
         summary += f"\nWARNING: no training label has these classes, so none is learnt: {names}."

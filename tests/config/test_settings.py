@@ -74,11 +74,18 @@ def test_a_schedule_that_was_written_for_its_length_stays():
     assert shares_of_peak(settled("mine.py"), 1) == pytest.approx([1] * 10 + [0.1] * 26)
 
 
-@pytest.mark.parametrize("epochs", [1, 2, 12])
-def test_the_warm_up_ends_on_twenty_images(epochs):
+@pytest.mark.parametrize(("epochs", "steps"), [(12, 50), (100, 100)])
+def test_the_warm_up_ends_on_twenty_images(epochs, steps):
     rates = shares_of_peak(settled("retinanet_relu", epochs=epochs), 10)
-    assert rates[len(rates) // 10] == pytest.approx(1)
+    assert rates.argmax() == steps - 1
+    assert rates.max() == pytest.approx(1)
     assert rates[-1] < 0.11
+
+
+@pytest.mark.parametrize("name", ["retinanet_relu", "detector_adashift_b", CONFIGS["upernet"]])
+def test_a_run_of_a_few_steps_stays_far_below_its_peak(name):
+    rates = shares_of_peak(settled(name, epochs=1), 6)
+    assert 0 < rates.max() < 0.12
 
 
 @pytest.mark.parametrize(
@@ -124,7 +131,9 @@ def test_a_run_uses_the_given_rate_and_the_fitted_schedule(projects):
     rates = re.findall(
         r"Epoch\(train\).* lr: (\S+)", next(Path("work").glob("*/*.log")).read_text()
     )
-    assert list(map(float, rates)) == pytest.approx([4e-3] * 4 + [4e-4] * 2)
+    # Six steps of the shortest warm-up, which has 50, and the decay after two thirds of them.
+    warm_up = np.linspace(1e-3, 1, 50)[:6] * [1, 1, 1, 1, 0.1, 0.1]
+    assert list(map(float, rates)) == pytest.approx(4e-3 * warm_up, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -192,10 +192,12 @@ def test_a_large_image_is_segmented_small_and_reported_at_its_own_size(
     monkeypatch.setattr(
         "mmadashift.tasks.segmentation.task.PIXELS_AT_ONCE", small.width * small.height
     )
+    monkeypatch.setattr("mmadashift.apis.prediction._USUAL_INPUT", 0)
     assert run("predict", project.config, project.checkpoint, "small.png", "large.png") == 0
     assert "large.png is processed at 120×48" in capsys.readouterr().out
     masks = [
         np.asarray(Image.open(f"predictions/{name}_labels.png")) for name in ("small", "large")
     ]
-    np.testing.assert_array_equal(masks[1], masks[0].repeat(2, 0).repeat(2, 1))
+    # The logits are enlarged, and not the labels, so the edges differ.
+    assert (masks[1] == masks[0].repeat(2, 0).repeat(2, 1)).mean() > 0.95
     assert json.loads(Path("predictions/large.json").read_text())["width"] == 2 * small.width

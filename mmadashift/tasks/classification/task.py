@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from ...datasets.layouts.listing import Listing
 from ..base import BenchmarkInput, Task
 from ..batched import BatchedLoss
 from ..image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
+from ..reports.figures import Tally
+from ..reports.observations import ClassObservation, Observation
 from ..results.base import Result
 from ..results.classification import ClassificationResult
 from ..results.legend import Legend
@@ -43,6 +46,7 @@ class Classification(Task):
     usual_metrics = ("accuracy/top1",)
     folder_type = "ClassificationFolder"
     unit = "images"
+    report_score = "Top-1"
 
     def suits_layout(self, dataset: ConfigDict) -> bool:
         """ImageNet's layout is that of any class folders, so its number of classes tells."""
@@ -144,6 +148,18 @@ class Classification(Task):
     ) -> Result:
         scores, labels = sample.pred_score.topk(min(5, len(sample.pred_score)))
         return ClassificationResult(image, legend, labels.tolist(), scores.tolist())
+
+    def observe(
+        self, sample: Any, instances: Callable[[], Mapping[str, Any]]
+    ) -> Observation | None:
+        labels = [sample.get(key) for key in ("gt_label", "pred_label")]
+        if any(each is None or each.numel() != 1 for each in labels) or "pred_score" not in sample:
+            return None
+        label, scores = int(labels[0]), sample.pred_score.float().cpu()
+        return ClassObservation(label, scores) if 0 <= label < len(scores) else None
+
+    def score_of(self, tally: Tally) -> float:
+        return tally.accuracy()
 
     def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
         if "gt_label" not in sample:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import mmcv
@@ -28,10 +28,14 @@ from ...known_code import inherits
 from ..base import PIXELS_AT_ONCE, BenchmarkInput, Decoder, Task
 from ..batched import BatchedLoss
 from ..image_sizes import no_size_to_change, scale_steps, sides_of, size_option, sized_steps
+from ..reports.figures import Tally
+from ..reports.observations import BoxObservation, Observation
 from ..results.base import Result
 from ..results.detection import DetectionResult
 from ..results.legend import Legend
 
+# In pixels. The finest level of most detectors has cells of 8, and anchors of 24 or more.
+_SMALLEST_OBJECT = 12
 _COCO_TYPES = ("CocoDataset", "CheckedCocoDataset")
 # The options that limit how many boxes of an image get through.
 _CAPS = ("max_per_img", "max_per_image", "nms_pre", "topk")
@@ -48,6 +52,8 @@ class Detection(Task):
     unit = "boxes"
     fewest_classes = 1
     always_fits_head = True
+    report_score = "AP50"
+    has_threshold = True
 
     def adapt_to_folder(self, cfg: Config) -> None:
         for split in ("val", "test"):
@@ -133,6 +139,25 @@ class Detection(Task):
             if "bbox_label" in each and not each.get("ignore_flag")
         )
 
+    def warn_of_data(self, cfg: Config, dataset: Any) -> str | None:
+        """Say so if most objects are too small to be found, once an image has been resized."""
+        if not (scale := size_option(sized_steps(cfg, "val") or sized_steps(cfg, "test"), "scale")):
+            return None
+        (long, short), sizes = sides_of(scale), []
+        for item in map(dataset.get_data_info, range(0, len(dataset), len(dataset) // 2000 + 1)):
+            sides = item.get("width"), item.get("height")
+            boxes = [each["bbox"] for each in item.get("instances", ()) if "bbox" in each]
+            factor = min(long / max(sides), short / min(sides)) if all(sides) else math.nan
+            sizes += [factor * math.sqrt((x2 - x1) * (y2 - y1)) for x1, y1, x2, y2 in boxes]
+        if not (sizes and (median := float(np.median(sizes))) < _SMALLEST_OBJECT):
+            return None
+        enough = 32 * math.ceil(long * 2 * _SMALLEST_OBJECT / median / 32)
+        return (
+            f"Half the objects are smaller than {median:.1f} pixels at the model's input size, "
+            f"which is too small to find. --image-size {enough} would do"
+            + (", or less if you cut the images into tiles." if enough > 2048 else ".")
+        )
+
     def draw_labels(
         self, legend: Legend, image: np.ndarray, dataset: Any, index: int
     ) -> tuple[Image.Image, str]:
@@ -192,6 +217,22 @@ class Detection(Task):
         return DetectionResult(
             image, legend, boxes, found.labels, found.scores, outlines, score_thr
         )
+
+    def observe(
+        self, sample: Any, instances: Callable[[], Mapping[str, Any]]
+    ) -> Observation | None:
+        found, objects = sample.get("pred_instances", ()), instances().get(sample.get("img_path"))
+        if objects is None or "bboxes" not in found or "labels" not in found:
+            return None
+        # Rotated boxes have five numbers, and a model that is given text has its own labels.
+        is_plain = isinstance(found.bboxes, Tensor) and found.bboxes.shape[1:] == (4,)
+        if not is_plain or "text" in sample or not all("bbox" in each for each in objects):
+            return None
+        parts = (found.bboxes.float(), found.scores.float(), found.labels)
+        return BoxObservation(objects, *(each.cpu().numpy() for each in parts))
+
+    def score_of(self, tally: Tally) -> float:
+        return tally.mean_average_precision()
 
     def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
         if "bboxes" not in (truth := sample.get("gt_instances", ())):

@@ -12,8 +12,6 @@ from pycocotools.mask import encode
 
 from .legend import Legend
 
-DEFAULT_SCORE_THR = 0.3
-
 
 class TopClass(NamedTuple):
     label: int

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .base import DEFAULT_SCORE_THR, Result, run_lengths
+from .base import Result, run_lengths
 from .canvas import Canvas, resized_labels
 from .legend import Legend
 
@@ -30,7 +30,7 @@ class DetectionResult(Result):
     ) -> None:
         super().__init__(image, legend)
         self._shows_scores = scores is not None
-        self._score_thr = DEFAULT_SCORE_THR if score_thr is None else score_thr
+        self._score_thr = legend.threshold if score_thr is None else score_thr
         scores = np.ones(len(labels)) if scores is None else scores
         kept = np.argsort(-scores, kind="stable")
         kept = kept[scores[kept] >= (score_thr or 0)]

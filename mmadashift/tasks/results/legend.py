@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from ...errors import InputError
 from .fonts import USUAL_FONT, font_for
 
+# In a checkpoint's dataset_meta: the threshold with the best F1 in its validation.
+THRESHOLD_KEY = "score_thr"
+_DEFAULT_THRESHOLD = 0.3
 _LONGEST_CAPTION = 40
 _GOLDEN_RATIO = 0.618034
 
@@ -21,6 +24,8 @@ class Legend:
     def __init__(self, dataset_meta: Mapping[str, Any]) -> None:
         self.classes = tuple(map(str, dataset_meta.get("classes") or ()))
         self._palette: Any = dataset_meta.get("palette")
+        # The least score of a box that is drawn, unless the caller names another.
+        self.threshold: float = dataset_meta.get(THRESHOLD_KEY, _DEFAULT_THRESHOLD)
         self._captions: dict[int, tuple[str, str]] = {}
         self._has_noted = False
 

@@ -28,7 +28,7 @@ class SegmentationResult(Result):
     def __init__(self, image: NDArray[np.uint8], legend: Legend, labels: NDArray[Any]) -> None:
         super().__init__(image, legend)
         depth = np.uint8 if max(len(legend.classes) - 1, labels.max()) < 256 else np.uint16
-        self.mask = resized_labels(labels.astype(depth), *image.shape[:2])
+        self.mask = resized_labels(labels.astype(depth, copy=False), *image.shape[:2])
 
     def draw(self, score_thr: float | None = None) -> Image.Image:
         canvas = Canvas(self.image, self._legend)

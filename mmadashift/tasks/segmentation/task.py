@@ -1,11 +1,14 @@
 """The segmentation task."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mmcv
 import numpy as np
+import torch
 from mmengine.config import Config, ConfigDict
+from mmengine.structures import PixelData
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
@@ -25,9 +28,12 @@ from ...known_code import inherits
 from ..base import PIXELS_AT_ONCE, BenchmarkInput, Task
 from ..batched import BatchedLoss
 from ..image_sizes import no_size_to_change, scale_steps, scaled, sides_of, size_option, sized_steps
+from ..reports.figures import Tally
+from ..reports.observations import MaskObservation, Observation
 from ..results.base import Result
 from ..results.legend import Legend
 from ..results.segmentation import LABELS_FILE, SegmentationResult
+from .enlarging import enlarged_labels
 
 # A segmentor's output has a float for each class and pixel.
 _LOGITS_AT_ONCE = 32 * PIXELS_AT_ONCE
@@ -41,6 +47,7 @@ class Segmentation(Task):
     usual_metrics = ("mIoU_all", "mIoU")
     folder_type = "SegmentationFolder"
     unit = "pixels"
+    report_score = "mIoU"
     further_files = (LABELS_FILE,)
 
     def adapt_to_folder(self, cfg: Config) -> None:
@@ -121,6 +128,22 @@ class Segmentation(Task):
     def most_pixels(self, model: Any) -> int | None:
         return min(PIXELS_AT_ONCE, _LOGITS_AT_ONCE // model.num_classes)
 
+    def small_answer(self, given: Sequence[int], wanted: Sequence[int], most: int) -> Sequence[int]:
+        """The input's own size, at which the logits are not yet interpolated to the image's."""
+        return given
+
+    def enlarge(self, model: Any, sample: Any, size: tuple[int, ...]) -> None:
+        if (logits := sample.seg_logits.data).shape[1:] == size:
+            return
+        if len(logits) == 1:
+            # mmseg has taken the sigmoid, and compares it with a threshold.
+            bar = logits.new_full(logits.shape, model.decode_head.threshold)
+            logits = torch.cat([bar, logits]).logit(1e-7)
+        del sample.pred_sem_seg
+        sample.pred_sem_seg = PixelData(
+            data=enlarged_labels(logits, size, model.align_corners)[None]
+        )
+
     def batched_loss(self, model: Any, few_shapes: bool) -> BatchedLoss:
         from .batched_loss import SegmentationLoss
 
@@ -148,6 +171,23 @@ class Segmentation(Task):
         self, sample: Any, image: np.ndarray, legend: Legend, score_thr: float | None = None
     ) -> Result:
         return SegmentationResult(image, legend, sample.pred_sem_seg.data[0].cpu().numpy())
+
+    def observe(
+        self, sample: Any, instances: Callable[[], Mapping[str, Any]]
+    ) -> Observation | None:
+        if not all(key in sample for key in ("gt_sem_seg", "pred_sem_seg", "seg_logits")):
+            return None
+        labels, found, logits = (
+            sample.get(key).data for key in ("gt_sem_seg", "pred_sem_seg", "seg_logits")
+        )
+        if labels.shape != found.shape:
+            return None
+        # mmseg has taken the sigmoid of a single logit.
+        shares = torch.cat([1 - logits, logits]) if len(logits) == 1 else logits.float().softmax(0)
+        return MaskObservation(labels[0].to(found.device), found[0], shares.amax(0), len(shares))
+
+    def score_of(self, tally: Tally) -> float:
+        return tally.mean_iou()
 
     def truth_of(self, sample: Any, image: np.ndarray, legend: Legend) -> Result | None:
         if "gt_sem_seg" not in sample:

@@ -1,0 +1,75 @@
+"""Tells what a user's config says itself from what it inherits of a published one."""
+
+import ast
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ..config_parts import dataset_configs, type_name
+from ..shipped import shipped_root
+from .notes import note
+from .options import Options, Purpose
+from .reading import names_a_config, read_config
+
+
+def is_published(filename: str | None) -> bool:
+    """Whether a config is one of ours or a library's, and not a user's."""
+    path = Path(filename or "").resolve()
+    return (
+        not path.is_file()
+        or ".mim" in path.parts
+        or path.is_relative_to(shipped_root().resolve() / "configs")
+    )
+
+
+def bases_of_users(cfg: Config) -> Iterator[Config]:
+    """The configs that a user's config inherits. A published one counts as having none."""
+    # A config may also come from a checkpoint.
+    if names_a_config(cfg.filename or "") and not is_published(cfg.filename):
+        for base in Config._get_base_files(cfg.filename):
+            yield read_config(base if "::" in base else str(Path(cfg.filename).parent / base))
+
+
+def user_sets(written: Config, options: Options, *words: str) -> bool:
+    """Whether one of the --cfg-options, or a statement in the user's configs, has all the words."""
+    given = (f"{key} {value}" for key, value in options.cfg_options.items())
+    return any(all(word in text for word in words) for text in (*given, *_statements(written)))
+
+
+def follow_validation(cfg: Config, options: Options, written: Config) -> None:
+    """Give testing the validation's pipeline, where the user has changed only that."""
+    pairs = list(zip(dataset_configs(cfg, "val"), dataset_configs(cfg, "test"), strict=False))
+    if options.purpose is Purpose.BUILD or not pairs:
+        return
+    origin = written
+    while bases := [base for base in bases_of_users(origin) if dataset_configs(base, "test")]:
+        origin = bases[0]
+    is_changed = [_pipelines(cfg, split) != _pipelines(origin, split) for split in ("val", "test")]
+    if is_changed != [True, False] or user_sets(written, options, "test_dataloader", "pipeline"):
+        return
+    for val, test in pairs:
+        has_labels = any(map(_loads_labels, test.pipeline))
+        test.pipeline = [
+            copy.deepcopy(s) for s in val.pipeline if has_labels or not _loads_labels(s)
+        ]
+    if _pipelines(cfg, "test") != _pipelines(origin, "test"):
+        note(cfg, "Testing and prediction follow the pipeline of val_dataloader.")
+
+
+def _statements(cfg: Config) -> Iterator[str]:
+    path = Path(cfg.filename or "")
+    if path.suffix == ".py" and not is_published(cfg.filename):
+        yield from map(ast.unparse, ast.parse(path.read_bytes()).body)
+        for base in bases_of_users(cfg):
+            yield from _statements(base)
+
+
+def _pipelines(cfg: Config, split: str) -> list[Any]:
+    return [each.get("pipeline") for each in dataset_configs(cfg, split)]
+
+
+def _loads_labels(step: Any) -> bool:
+    return type_name(step).endswith("Annotations")
