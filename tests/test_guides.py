@@ -68,6 +68,9 @@ def shrink(cfg):
         for step in (s for s in loader.dataset.pipeline if s.type in ("Resize", "RandomResize")):
             step.update(type="Resize", scale=(64, 64))
             step.pop("ratio_range", None)
+        for step in (s for s in loader.dataset.pipeline if cfg.default_scope == "mmdet"):
+            step.update({key: (64, 64) for key in ("size", "crop_size") if key in step})
+    cfg.pop("epochs_by_data", None)
     one_epoch(cfg, cfg.train_cfg.max_epochs)
 
 
