@@ -75,14 +75,13 @@ class ClassObservation(Observation):
 
 class MaskObservation(Observation):
     def __init__(self, labels: Tensor, found: Tensor, scores: Tensor, classes: int) -> None:
-        is_labelled = labels < classes
-        levels = (scores * LEVELS).long().clamp(0, LEVELS)
-        kinds = ((labels.long() * classes + found.long()) * (LEVELS + 1) + levels)[is_labelled]
-        counts = np.bincount(kinds.cpu().numpy())
-        label, answer, level = np.unravel_index(counts.nonzero()[0], (classes, classes, LEVELS + 1))
-        counts = counts[counts > 0]
-        self._pairs = np.stack([label, answer, counts], axis=1)
-        self.answers = np.stack([answer, (level + 0.5) / LEVELS, label == answer, counts], axis=1)
+        label, answer, score = (m[labels < classes].cpu().numpy() for m in (labels, found, scores))
+        answer, level = answer.astype(int), np.clip(score * LEVELS, 0, LEVELS).astype(int)
+        self._pairs = _counted((label, answer), (classes, classes))
+        self.answers = _counted((answer, level, label == answer), (classes, LEVELS + 1, 2)).astype(
+            float
+        )
+        self.answers[:, 1] = (self.answers[:, 1] + 0.5) / LEVELS
         # Thousands of these wait for the report, so they are small and compressed.
         step = math.ceil(max(labels.shape) / _SKETCH_SIDE)
         sketches = np.stack([m[::step, ::step].cpu().numpy() for m in (labels, found)])
@@ -160,6 +159,12 @@ class BoxObservation(Observation):
         overlaps = _overlaps(self.boxes[shown], self.true_boxes)
         overlaps[matches >= 0] = overlaps[:, matches[matches >= 0]] = 0
         return shown, np.maximum(matches, _greedy_matches(overlaps))
+
+
+def _counted(columns: tuple[NDArray[Any], ...], sizes: tuple[int, ...]) -> NDArray[np.int64]:
+    """Each row of values that the columns have, with how often."""
+    counts = np.bincount(np.ravel_multi_index(columns, sizes))
+    return np.stack([*np.unravel_index(counts.nonzero()[0], sizes), counts[counts > 0]], axis=1)
 
 
 def _overlaps(a: NDArray[Any], b: NDArray[Any], is_crowd: Any = None) -> NDArray[np.float64]:
