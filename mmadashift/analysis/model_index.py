@@ -31,7 +31,7 @@ _DATA = dict(
 
 
 def describe_config(path: Path) -> dict[str, Any]:
-    """A comparison list is counted by its first row."""
+    """A config's entry in the model index. A comparison list is counted by its first row."""
     cfg = Config.fromfile(path)
     rows = list(cfg.get("rows", []))
     prepared = prepare(cfg, Options(Purpose.BUILD, row=rows[0] if rows else None))

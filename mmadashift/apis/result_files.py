@@ -28,7 +28,7 @@ class Written(NamedTuple):
 
 
 def fault_of(given: Input) -> InputError | None:
-    """As far as the file's header shows."""
+    """What is wrong with an input, as far as its file's header shows."""
     try:
         Video(given.file) if given.is_video else displayed_size(given.file)
     except InputError as error:

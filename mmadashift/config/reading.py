@@ -15,7 +15,7 @@ _CHECKPOINT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
 
 def names_a_config(name: str) -> bool:
-    """As against a checkpoint. A bare word that is no file counts, for the advice that it gets."""
+    """Whether an argument names a config, and not a checkpoint. A word that is no file does."""
     path = Path(name).expanduser()
     if "://" in name or path.suffix.lower() in _CHECKPOINT_SUFFIXES:
         return False

@@ -101,7 +101,7 @@ _OUR_LOOPS = {
 
 
 def _with_our_loop(loop: dict[str, Any]) -> dict[str, Any]:
-    """A loop of any other type stays, and takes the library's own steps."""
+    """Put our loop in the place of a stock one. Any other type stays."""
     for stock, ours in _OUR_LOOPS.items():
         if loop.get("type") in (stock, stock.__name__):
             return {**loop, "type": ours}
@@ -149,7 +149,7 @@ class AdaShiftRunner(Runner):
         return built
 
     def dump_config(self) -> None:
-        """Only a training run that does start saves it. The log's folder always has a copy."""
+        """Do nothing, since only a training run that does start saves its config."""
 
     def load_or_resume(self) -> None:
         super().load_or_resume()

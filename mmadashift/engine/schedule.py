@@ -58,7 +58,7 @@ def schedule_for(runner: Runner, written: Any, rate_factor: float, stretch: floa
 def fit_schedule(
     schedulers: Sequence[Scheduler], recipe: Mapping[str, int], steps: int, steps_per_epoch: int
 ) -> list[Scheduler]:
-    """`recipe` has the max_epochs or max_iters that the schedulers were written for."""
+    """Fit schedulers to a run of `steps`, from the max_epochs or max_iters in `recipe`."""
     stretch = steps / (recipe.get("max_iters") or recipe["max_epochs"] * steps_per_epoch)
     fitted = [dict(each) for each in schedulers]
     if stretch != 1:
@@ -95,7 +95,7 @@ def _is_warm_up_in_steps(scheduler: Scheduler) -> bool:
 def _stretched(
     scheduler: Scheduler, stretch: float, steps_per_epoch: int, in_epochs: bool
 ) -> Scheduler:
-    """In steps, since a short run has too few epochs to place a decay by."""
+    """Stretch a scheduler's times, as steps: a short run has too few epochs for a decay."""
     if type_name(scheduler).startswith(_TIMELESS) or (
         in_epochs and _is_warm_up_in_steps(scheduler)
     ):

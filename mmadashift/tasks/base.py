@@ -34,7 +34,7 @@ class Decoder(Protocol):
     output_names: tuple[str, ...]
 
     def __call__(self, raw: Sequence[Tensor], size: Tensor) -> tuple[Tensor, ...]:
-        """`size` is the height and width that answers are kept within."""
+        """Turn raw outputs into answers that lie within the height and width `size`."""
 
     def trial_outputs(self, raw: Sequence[Tensor], draws: torch.Generator) -> list[Tensor]:
         """Made-up raw outputs of these shapes, in which there is much to find."""
@@ -78,7 +78,7 @@ class Task(ABC):
 
     @abstractmethod
     def classes_in(self, dataset: ConfigDict) -> list[str] | None:
-        """Those of the data. None unless the data set's type leaves its classes to the data."""
+        """The data's classes. None unless the data set's type leaves them to the data."""
 
     def takes_classes_from_data(self, dataset: ConfigDict) -> bool:
         return type_name(dataset) == self.folder_type
@@ -106,7 +106,7 @@ class Task(ABC):
         return
 
     def most_objects(self, dataset: ConfigDict) -> int:
-        """In one image of a data set."""
+        """The most objects that one image of a data set has."""
         return 0
 
     def make_room_for(self, cfg: Config, objects: int) -> bool:
@@ -119,7 +119,7 @@ class Task(ABC):
 
     @abstractmethod
     def count_labels(self, dataset: Any) -> Counter[int] | None:
-        """By label, for a built data set. None if that would take too long."""
+        """Count each label in a built data set. None if that would take too long."""
 
     @abstractmethod
     def draw_labels(

@@ -13,7 +13,7 @@ from .base import Task
 
 
 def describe_data(task: Task, cfg: Config, datasets: Mapping[str, Any]) -> str:
-    """`datasets` are built, and go by split. Raises where a run on them would mean nothing."""
+    """Summarise each split's built data set. Raises where a run on them would mean nothing."""
     counts = {split: _count(task, dataset) for split, dataset in datasets.items()}
     summary = summarise_data(datasets, counts, task.unit)
     first = members(next(iter(datasets.values())))[0]

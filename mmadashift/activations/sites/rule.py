@@ -89,7 +89,7 @@ def learned(entries: Weights) -> Weights:
 def _finding(
     sited: Sited, name: str, entries: Weights, record: Record | None, is_open: bool
 ) -> Finding:
-    """`is_open` says that a layer without parameters may have left no record."""
+    """Judge one site. `is_open` says that a layer without parameters may have left no record."""
     layer, stock = sited.layer, sited.site.stock
     own, stored, signature = learned(layer.state_dict()), learned(entries), signature_of(layer)
     # Format 3 has 0 for a layer that was saved before its match.

@@ -62,7 +62,7 @@ class _BatchStatistics(TorchFunctionMode):
 
 
 def _is_trained(running_mean: Tensor | None) -> bool:
-    """False for a new norm, and for one whose statistics are folded into its gain and bias."""
+    """Whether a norm has statistics. A new one has none, nor one that has them folded in."""
     return running_mean is not None and bool(running_mean.any())
 
 

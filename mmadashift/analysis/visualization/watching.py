@@ -50,7 +50,7 @@ def activation_layers(model: Any) -> dict[str, nn.Module]:
 
 
 def choose_layers(model: Any, patterns: Sequence[str] | None) -> dict[str, nn.Module]:
-    """By default the first, middle and last of those that are not torch's own."""
+    """The layers that fit the patterns, or else the first, middle and last of ours."""
     layers = activation_layers(model)
     if not patterns:
         names = [name for name in layers if isinstance(layers[name], Activation)] or list(layers)
@@ -70,7 +70,7 @@ def choose_layers(model: Any, patterns: Sequence[str] | None) -> dict[str, nn.Mo
 
 
 def observe(layers: dict[str, nn.Module], run: Callable[[], Any]) -> dict[str, Observation]:
-    """A layer that runs several times, as a detector's head does, is seen at its first call."""
+    """Watch the layers during `run`. One that runs several times is seen at its first call."""
     seen: dict[str, Observation] = {}
 
     def before(name: str, layer: nn.Module, inputs: tuple[Any, ...]) -> None:

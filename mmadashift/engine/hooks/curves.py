@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_DRAWINGS = 20
 
 
 class CurveHook(Hook):
-    """Our runner adds it to every training run."""
+    """Records the losses and scores, and draws them. Our runner adds it to every training run."""
 
     priority = "LOW"
     picture: Path | None = None
@@ -93,7 +93,7 @@ def _append(runner: Runner, **entry: Any) -> None:
 
 
 def _remind_of_scores(runner: Runner) -> None:
-    """mmengine's hook for early stopping saves no state."""
+    """Give mmengine's hook for early stopping the earlier scores, since it saves no state."""
     history = [read_curves(Path(runner.work_dir)).metrics]
     broadcast_object_list(history)
     # A validation that the checkpoint does not know of is done again.

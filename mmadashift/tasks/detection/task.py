@@ -170,7 +170,7 @@ class Detection(Task):
         return truth.draw(), f"{len(found)} boxes"
 
     def most_pixels(self, model: Any) -> int | None:
-        """Each of a hundred masks has the image's size."""
+        """A limit for a detector with masks, since each of a hundred has the image's size."""
         has_masks = any("mask" in name for name, _ in model.named_modules())
         return PIXELS_AT_ONCE if has_masks else None
 
@@ -186,7 +186,7 @@ class Detection(Task):
         return any(inherits(model, kind, "forward predict val_step test_step") for kind in kinds)
 
     def counted_forward(self, model: Any) -> Callable[..., Any]:
-        """A two-stage detector is counted up to its neck."""
+        """The whole model, or a two-stage detector up to its neck."""
         return model.extract_feat if hasattr(model, "roi_head") else model.forward
 
     def require_exportable(self, model: Any) -> None:

@@ -16,7 +16,7 @@ _MOST_CURVES, _LARGEST_MATRIX, _MOST_CONFUSIONS = 24, 24, 20
 
 
 def render_page(figures: Mapping[str, Any], pictures: Mapping[Any, Image.Image]) -> str:
-    """`pictures` has each listed image, with its labels and answers drawn."""
+    """Make the page. `pictures` has each listed image, with its labels and answers drawn."""
     names = {each["label"]: each["name"] for each in figures["classes"]}
     confusions = figures["confusions"]
     totals: Counter[int] = Counter()

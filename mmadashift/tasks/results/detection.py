@@ -14,7 +14,7 @@ from .legend import Legend
 
 
 class DetectionResult(Result):
-    """Without scores it holds an image's true boxes. `outlines` may be smaller than the image."""
+    """An image's boxes, or without scores its true ones. `outlines` may be smaller than it."""
 
     _fields = ("boxes", "scores", "labels", "names")
 

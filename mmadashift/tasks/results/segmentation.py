@@ -21,7 +21,7 @@ _SKETCH_SIDE = 256
 
 
 class SegmentationResult(Result):
-    """`labels` may be smaller than the image."""
+    """The class of each pixel of an image. `labels` may be smaller than the image."""
 
     _fields = ("mask", "classes")
 
