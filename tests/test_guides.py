@@ -22,6 +22,7 @@ from torch import nn
 
 from mmadashift import AdaShiftResNet
 from mmadashift.cli import sample_data
+from mmadashift.config.reading import read_config
 from mmadashift.datasets.shapes import write_shapes
 from mmadashift.tasks.detection.task import Detection
 
@@ -90,6 +91,8 @@ def small_world(projects, monkeypatch, started):
         return cfg
 
     monkeypatch.setattr(Config, "fromfile", read_small)
+    # The cache must neither give a full-size config nor keep a small one.
+    monkeypatch.setattr("mmadashift.config.inheritance.read_published", read_config)
     monkeypatch.setattr("mmadashift.config.settings._set_epochs", one_epoch)
     monkeypatch.setattr(Detection, "set_image_size", lambda *_: None)
     stock = AdaShiftResNet(50, "relu", zero_init_residual=True, **NARROW)

@@ -3,6 +3,7 @@
 import ast
 import copy
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,28 +28,36 @@ def is_published(filename: str | None) -> bool:
 
 def bases_of_users(cfg: Config) -> Iterator[Config]:
     """The configs that a user's config inherits. A published one counts as having none."""
-    # A config may also come from a checkpoint.
-    if names_a_config(cfg.filename or "") and not is_published(cfg.filename):
-        for base in Config._get_base_files(cfg.filename):
-            yield read_config(base if "::" in base else str(Path(cfg.filename).parent / base))
+    for base in _base_names(cfg.filename):
+        yield read_published(base) if is_published(base) else read_config(base)
+
+
+@cache
+def read_published(name: str) -> Config:
+    """Read a published config once, since each reading takes a tenth of a second. Keep it as is."""
+    return read_config(name)
 
 
 def user_sets(written: Config, options: Options, *words: str) -> bool:
     """Whether one of the --cfg-options, or a statement in the user's configs, has all the words."""
     given = (f"{key} {value}" for key, value in options.cfg_options.items())
-    return any(all(word in text for word in words) for text in (*given, *_statements(written)))
+    return any(
+        all(word in text for word in words) for text in (*given, *_statements(written.filename))
+    )
 
 
 def follow_validation(cfg: Config, options: Options, written: Config) -> None:
     """Give testing the validation's pipeline, where the user has changed only that."""
     pairs = list(zip(dataset_configs(cfg, "val"), dataset_configs(cfg, "test"), strict=False))
-    if options.purpose is Purpose.BUILD or not pairs:
+    if options.purpose is Purpose.BUILD or user_sets(
+        written, options, "test_dataloader", "pipeline"
+    ):
         return
     origin = written
     while bases := [base for base in bases_of_users(origin) if dataset_configs(base, "test")]:
         origin = bases[0]
     is_changed = [_pipelines(cfg, split) != _pipelines(origin, split) for split in ("val", "test")]
-    if is_changed != [True, False] or user_sets(written, options, "test_dataloader", "pipeline"):
+    if is_changed != [True, False]:
         return
     for val, test in pairs:
         has_labels = any(map(_loads_labels, test.pipeline))
@@ -59,11 +68,19 @@ def follow_validation(cfg: Config, options: Options, written: Config) -> None:
         note(cfg, "Testing and prediction follow the pipeline of val_dataloader.")
 
 
-def _statements(cfg: Config) -> Iterator[str]:
-    path = Path(cfg.filename or "")
-    if path.suffix == ".py" and not is_published(cfg.filename):
-        yield from map(ast.unparse, ast.parse(path.read_bytes()).body)
-        for base in bases_of_users(cfg):
+def _base_names(filename: str | None) -> list[str]:
+    # A config may also come from a checkpoint.
+    if not filename or is_published(filename) or not names_a_config(filename):
+        return []
+    bases = Config._get_base_files(filename)
+    return [base if "::" in base else str(Path(filename).parent / base) for base in bases]
+
+
+def _statements(filename: str | None) -> Iterator[str]:
+    """Each statement of a user's config, and of those of theirs that it inherits."""
+    if filename and filename.endswith(".py") and not is_published(filename):
+        yield from map(ast.unparse, ast.parse(Path(filename).read_bytes()).body)
+        for base in _base_names(filename):
             yield from _statements(base)
 
 
