@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -73,7 +74,9 @@ def test_labels_by_class_are_those_of_all_logits_at_once(seed, classes, align_co
     whole = functional.interpolate(
         logits[None], (43, 31), mode="bilinear", align_corners=align_corners
     )
-    assert torch.equal(enlarged_labels(logits, (43, 31), align_corners).long(), whole[0].argmax(0))
+    with patch("mmadashift.tasks.segmentation.enlarging._LOGITS_IN_A_BAND", 1000):
+        found = enlarged_labels(logits, (43, 31), align_corners)
+    assert torch.equal(found.long(), whole[0].argmax(0))
 
 
 SMALL = "_base_.val_dataloader.dataset.pipeline[1].scale = (320, 320)\n"

@@ -49,6 +49,8 @@ class NoReading(TorchDispatchMode):
 def runner_of(name):
     cfg = experiment(name)
     cfg.work_dir = "work"
+    if name.startswith("detector"):  # Its classes come from the data.
+        task_of(cfg).set_class_count(cfg, 80)
     forget_earlier_runs()
     runner = RUNNERS.build(cfg)
     runner.model.train()
