@@ -16,7 +16,7 @@ from mmadashift.checkpoints import zoo
 from mmadashift.checkpoints.class_rows import keep_known_classes
 from mmadashift.errors import InputError
 
-from ..tiny import weights_of
+from ..tiny import CONFIGS, weights_of
 
 STILL = ["--cfg-options", "train_cfg.max_epochs=1", "optim_wrapper.optimizer.lr=0"]
 
@@ -64,9 +64,14 @@ def test_a_misspelt_name_gets_a_suggestion():
         zoo.find_model("mmdet::retinanet_r50_fpn_1x_cocoo")
 
 
-def test_a_whole_detector_starts_with_its_known_classes_and_a_sharp_match(projects, offer, capsys):
+def test_a_whole_detector_starts_with_its_known_classes_and_a_sharp_match(
+    projects, offer, capsys, monkeypatch
+):
     project = projects["retinanet"]
     offer(project.relu_checkpoint)
+    # The installed recipe, since the strength in a copy of it would count as the user's own.
+    Path("mine.py").write_text(project.config.read_text().replace(f"{CONFIGS}/", "mmadashift::"))
+    monkeypatch.setattr(project, "config", "mine.py")
     two = [
         f"{s}_dataloader.dataset.metainfo.classes=(triangle,disc)" for s in ("train", "val", "test")
     ]
