@@ -23,6 +23,7 @@ _DESCRIBING = (
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")),
     *(Tensor.size, Tensor.dim, Tensor.numel),
 )
+_NEEDS_GRADIENT = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 # timm's norms that call their own `drop` and `act`.
 _WITH_ACTIVATION = ("BatchNormAct2d", "SyncBatchNormAct")
 
@@ -64,6 +65,12 @@ class Deferred(Tensor):
         if func in _DESCRIBING:
             with torch_private.without_torch_function():
                 return func(*args, **(kwargs or {}))
+        if func == _NEEDS_GRADIENT and args[0].compute().requires_grad:
+            # Reentrant checkpointing asks this, and then hands the tensor to autograd's engine.
+            with torch_private.without_torch_function(), torch.enable_grad():
+                if not args[0].requires_grad:
+                    _Linked.apply(args[0], args[0].computed)
+            return True
         is_in_place = func in _SUMS_IN_PLACE and isinstance(args[0], Deferred)
         if (is_in_place or func in _SUMS) and not kwargs and (pair := _pair_of(*args)):
             if not is_in_place:
@@ -76,6 +83,19 @@ class Deferred(Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         args, kwargs = tree_map_only(Deferred, Deferred.compute, (args, kwargs or {}))
         return func(*args, **kwargs)
+
+
+class _Linked(torch.autograd.Function):
+    """Passes the gradient of a `Deferred` on to the tensor that it has computed."""
+
+    @staticmethod
+    def forward(ctx: Any, deferred: Tensor, computed: Tensor) -> Tensor:
+        ctx.mark_dirty(deferred)
+        return deferred
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        return None, upstream
 
 
 def _pair_of(*terms: Any) -> tuple[Branch, ...] | None:
