@@ -72,6 +72,11 @@ def pipeline_steps(cfg: Config, split: str) -> list[ConfigDict]:
     return [part for path, part in parts if ".pipeline." in path and "type" in part]
 
 
+def loads_labels(step: Mapping[str, Any]) -> bool:
+    """Whether a pipeline's step reads an image's labels."""
+    return type_name(step).endswith("Annotations")
+
+
 def type_name(config: Mapping[str, Any]) -> str:
     """A config's type without its scope, or "" if it is given as a class."""
     kind = config.get("type")

@@ -17,7 +17,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 from numpy.typing import NDArray
 
-from ..config_parts import dataset_configs, type_name
+from ..config_parts import dataset_configs, loads_labels
 from ..engine.shape_batches import Job, ShapeQueue, batching_of
 from ..engine.stepping.inference import FeatureReplays
 from ..engine.terminal import only_our_warnings
@@ -151,7 +151,7 @@ class Predictor:
 def prediction_steps(trained: TrainedModel) -> list[Any]:
     if not (datasets := dataset_configs(trained.cfg, "test")):
         raise InputError(f"{trained.cfg.filename} has no test_dataloader to take a pipeline from.")
-    return [step for step in datasets[0].pipeline if not type_name(step).endswith("Annotations")]
+    return [step for step in datasets[0].pipeline if not loads_labels(step)]
 
 
 def _rescale(sample: Any, key: str, factors: NDArray[Any], power: int) -> None:

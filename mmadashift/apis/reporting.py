@@ -76,9 +76,7 @@ class ReportHook(Hook):
         broadcast_object_list(file)
         if not (self.writes_page and file[0]):
             return
-        model = (
-            getattr(runner.model, "module", runner.model) if runner.distributed else runner.model
-        )
+        model = runner._bare_model()
         with _never_failing(), _with_weights(model, file[0]) as threshold:
             self.threshold = threshold
             seen = self._pass(model.val_step, runner.val_loop)

@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..config_parts import dataset_configs, type_name
+from ..config_parts import dataset_configs, loads_labels
 from ..shipped import shipped_root
 from .notes import note
 from .options import Options, Purpose
@@ -60,9 +60,9 @@ def follow_validation(cfg: Config, options: Options, written: Config) -> None:
     if is_changed != [True, False]:
         return
     for val, test in pairs:
-        has_labels = any(map(_loads_labels, test.pipeline))
+        has_labels = any(map(loads_labels, test.pipeline))
         test.pipeline = [
-            copy.deepcopy(s) for s in val.pipeline if has_labels or not _loads_labels(s)
+            copy.deepcopy(s) for s in val.pipeline if has_labels or not loads_labels(s)
         ]
     if _pipelines(cfg, "test") != _pipelines(origin, "test"):
         note(cfg, "Testing and prediction follow the pipeline of val_dataloader.")
@@ -86,7 +86,3 @@ def _statements(filename: str | None) -> Iterator[str]:
 
 def _pipelines(cfg: Config, split: str) -> list[Any]:
     return [each.get("pipeline") for each in dataset_configs(cfg, split)]
-
-
-def _loads_labels(step: Any) -> bool:
-    return type_name(step).endswith("Annotations")
